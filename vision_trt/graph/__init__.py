@@ -1,0 +1,1 @@
+"""Building, joining and retyping ONNX graphs. Importing this is slow, so warm starts never do."""

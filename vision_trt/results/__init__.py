@@ -1,0 +1,1 @@
+"""What models return: plain dataclasses of parallel arrays."""
