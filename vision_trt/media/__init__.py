@@ -1,0 +1,1 @@
+"""Images, video files and live streams in; video files out."""

@@ -1,0 +1,64 @@
+"""Opening a file or stream with FFmpeg, which may reach only what that kind of source needs."""
+
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from vision_trt.errors import SourceError
+from vision_trt.limits import MAX_PIXELS
+from vision_trt.media.addresses import printable
+
+# A playlist on disk must not reach the network, nor one from the network the disk.
+_FILE_OPTIONS = {"protocol_whitelist": "file,crypto"}
+_NETWORK_OPTIONS = {
+    "protocol_whitelist": "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto",
+    "rtsp_flags": "prefer_tcp",  # UDP loses packets, and smears the picture, whenever the reader is late
+    "analyzeduration": "500000",  # microseconds; frames that come meanwhile are late
+}
+_REMEDIES: dict[type[Exception], str] = {
+    av.error.HTTPUnauthorizedError: "the login was refused. Check it, and percent-encode any of @:/?# in it",
+    av.error.ExitError: "it did not answer in time. Check the address and the network",
+    av.error.InvalidDataError: "it is not a video, or its header or index is missing or damaged",
+    av.error.EOFError: "it ends before its first frame",
+}
+
+
+def open_container(source: Path | str, timeout_seconds: float | None = None) -> InputContainer:
+    """Open a path, or an address given as text. The result has a video stream that can be decoded."""
+    if isinstance(source, Path):
+        # The prefix keeps a name such as "tcp:1.mp4" a file's name.
+        name, target, options, timeout_seconds = str(source), f"file:{source}", _FILE_OPTIONS, None
+    else:
+        name, target, options = printable(source), source, _NETWORK_OPTIONS
+    try:
+        with av.logging.Capture():  # should FFmpeg's log be on, it would repeat the address
+            container = av.open(
+                target,
+                container_options=options,
+                options={"max_pixels": str(MAX_PIXELS)},
+                timeout=timeout_seconds,
+                metadata_errors="replace",
+            )
+    except av.FFmpegError as error:
+        problem = describe(error)
+    else:
+        stream = video_stream(container) if container.streams.video else None
+        if stream and stream.codec_context and container.format.name != "tty":  # FFmpeg can film a text file
+            return container
+        container.close()
+        problem = "it holds no video that can be decoded"
+    # Outside the handler, so that no cause with the password in it is chained.
+    raise SourceError(f"Cannot read {name}: {problem}.")
+
+
+def video_stream(container: InputContainer) -> VideoStream:
+    """The first video stream that is not cover art."""
+    cover = av.stream.Disposition.attached_pic
+    return min(container.streams.video, key=lambda stream: bool(stream.disposition & cover))
+
+
+def describe(error: av.FFmpegError) -> str:
+    """What went wrong, without the address that the error's own text holds."""
+    return _REMEDIES.get(type(error), str(error.strerror))

@@ -1,0 +1,120 @@
+"""Still images, from files, bytes, arrays and PIL."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import cv2
+import numpy as np
+
+from vision_trt.arrays import Array, PathLike
+from vision_trt.errors import InputError, MissingDependencyError, SourceError, import_extra
+from vision_trt.frames import Picture
+from vision_trt.media.addresses import printable
+from vision_trt.media.pixels import ArrayPicture, check_size, pil_pixels, plain_pixels
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
+    | {".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".avif", ".heic", ".heif"}
+)
+# By Pillow's names. OpenCV decodes these, to give the very pixels that the models' references see, and
+# a whole file has this mark after its header.
+_OPENCV_FORMATS = {"JPEG": b"\xff\xd9", "PNG": b"IEND", "BMP": b"", "PPM": b"", "TIFF": b""}
+_PILLOW_FORMATS = ("GIF", "WEBP", "JPEG2000", "AVIF")  # not every OpenCV build reads or rotates these
+_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+
+
+def read_image(path: PathLike) -> Array:
+    """The upright image in a file, as (height, width, 3) BGR uint8."""
+    return read_picture(path).bgr()
+
+
+def decode_image(data: bytes, name: str = "the image") -> Array:
+    """As `read_image`, from a file's bytes. Errors call it `name`."""
+    return _decode(io.BytesIO(data), name).bgr()
+
+
+def as_picture(image: Any) -> Picture:
+    """An array, path, PIL image or picture as a picture. A gray or BGR uint8 array is not copied."""
+    if isinstance(image, np.ndarray):
+        return ArrayPicture(plain_pixels(np.asarray(image)))
+    if isinstance(image, Picture):
+        return image
+    if isinstance(image, str | os.PathLike):
+        return read_picture(image)
+    if is_pil_image(image):
+        try:
+            return ArrayPicture(pil_pixels(image))
+        except OSError as error:  # PIL reads its file only now
+            raise SourceError(f"Cannot read the PIL image: {error}.") from error
+    raise InputError(f"A {type(image).__name__} is not an image; give a NumPy array, a path or a PIL image.")
+
+
+def is_pil_image(value: object) -> bool:
+    return hasattr(value, "getexif")  # spares the import
+
+
+def read_picture(path: PathLike) -> Picture:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            return _decode(file, str(path))
+    except OSError as error:
+        reason = error.strerror
+    # Outside the handler: the path may be an address with a password, which the cause would repeat.
+    raise SourceError(f"Cannot read {printable(str(path))}: {reason}. Give the path of an image file.")
+
+
+def image_format(start: bytes) -> str | None:
+    """The format of the file that begins with these 32 bytes, if it is an image that can be read."""
+    from PIL import Image
+
+    if start[4:12] in _HEIF_BRANDS and b"avif" not in start:
+        return "HEIF"
+    for load_plugins in (Image.preinit, Image.init):  # the second is slow, and JPEG and PNG do without
+        load_plugins()
+        for name in (*_OPENCV_FORMATS, *_PILLOW_FORMATS):
+            accepts = Image.OPEN[name][1] if name in Image.OPEN else None
+            if accepts and accepts(start) is True:
+                return name
+    return None
+
+
+def _decode(file: BinaryIO, name: str) -> Picture:
+    try:
+        return ArrayPicture(_pixels(file))
+    except MissingDependencyError:
+        raise
+    except InputError as error:
+        raise SourceError(f"Cannot read {name}. {error}") from None
+    except Exception as error:  # the decoders raise a dozen kinds on bad bytes
+        raise SourceError(
+            f"Cannot read {name}: it is cut short or damaged. Copy or save it again."
+        ) from error
+
+
+def _pixels(file: BinaryIO) -> Array:
+    from PIL import Image
+
+    kind = image_format(file.read(32))
+    file.seek(0)
+    if kind is None:
+        raise InputError("It is not an image in a known format; give JPEG, PNG, TIFF, WebP or the like.")
+    if kind == "HEIF":
+        heif = import_extra("pillow_heif", "heic", "Reading HEIC").open_heif(file, bgr_mode=True)
+        check_size(*heif.size)
+        return plain_pixels(np.array(heif))
+    # Not Image.open, which warns of and refuses sizes below our limit.
+    header = Image.OPEN[kind][0](file, "")
+    if kind in _PILLOW_FORMATS:
+        return pil_pixels(header)
+    check_size(*header.size)
+    header_end = file.tell()
+    file.seek(0)
+    data = file.read()
+    if data.rfind(_OPENCV_FORMATS[kind], header_end) < 0:  # OpenCV 4 would fill the rest with gray
+        raise EOFError("no end mark")
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+    if pixels is None:
+        raise ValueError("OpenCV could not decode it")
+    return plain_pixels(pixels)
