@@ -72,6 +72,8 @@ class Graph:
         first = next(value.dtype for value in values if value is not None)
         outputs = [Tensor(self, self._name(kind), first if t is None else np.dtype(t)) for t in dtypes]
         names = ["" if value is None else value.name for value in values]
+        while not names[-1]:  # TensorRT reads a blank last input as a missing tensor
+            names.pop()
         node = helper.make_node(kind, names, [y.name for y in outputs], outputs[0].name, **attributes)
         node.doc_string = self._note
         self._model.graph.node.append(node)
@@ -101,7 +103,7 @@ class Graph:
             self._note = before
 
     def inline(self, model: onnx.ModelProto, *inputs: Tensor) -> dict[str, Tensor]:
-        """Run another model on `inputs`; returns its outputs by name. Make the graph at its opset or above."""
+        """Run another model, of this graph's opset or less, on `inputs`. Returns its outputs by name."""
         if opset_of(model) < self.opset:
             model = onnx.version_converter.convert_version(model, self.opset)
         prefix = self._name("network") + "/"
@@ -195,14 +197,17 @@ class Tensor:
 
     def topk(self, k: int | Tensor, axis: int = -1) -> tuple[Tensor, Tensor]:
         """The largest values, in falling order, and their indices."""
-        values, indices = self.graph.ops("TopK", self, self.graph.sizes(k), dtypes=[None, np.int64], axis=axis)
+        values, indices = self.graph.ops(
+            "TopK", self, self.graph.sizes(k), dtypes=[None, np.int64], axis=axis
+        )
         return values, indices
 
     def conv(self, weight: Any, bias: Any = None, stride: int = 1, groups: int = 1) -> Tensor:
         """A 2-D convolution, padded by half its kernel."""
-        pads = [side // 2 for side in weight.shape[2:]] * 2
-        offset = None if bias is None else self.alike(bias)
-        return self.op("Conv", self.alike(weight), offset, pads=pads, strides=[stride] * 2, group=groups)
+        kernel = list(weight.shape[2:])
+        inputs = self.alike(weight), None if bias is None else self.alike(bias)
+        pads = [side // 2 for side in kernel] * 2
+        return self.op("Conv", *inputs, kernel_shape=kernel, pads=pads, strides=[stride] * 2, group=groups)
 
     def __getitem__(self, index: Any) -> Tensor:
         """Slices, integers and one ellipsis, as in NumPy."""

@@ -109,7 +109,9 @@ def _retyped(
         if name not in twins:
             twins[name] = f"{name}/fp16"
             if name in values:
-                graph.initializer.append(numpy_helper.from_array(values[name].astype(np.float16), twins[name]))
+                graph.initializer.append(
+                    numpy_helper.from_array(values[name].astype(np.float16), twins[name])
+                )
             else:
                 graph.node.append(helper.make_node("Cast", [name], [twins[name]], to=TensorProto.FLOAT16))
         return twins[name]

@@ -1,0 +1,1 @@
+"""One family a package: its graph pieces and its finishing step."""

@@ -1,0 +1,1 @@
+"""Running networks by tensor name, on TensorRT or ONNX Runtime. Knows nothing of vision."""

@@ -1,0 +1,88 @@
+"""The CUDA driver, with every return code checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from vision_trt.errors import DeviceError, InputError, import_extra
+
+_REMEDIES = {
+    "CUDA_ERROR_OUT_OF_MEMORY": "Use a smaller batch or size, or fewer streams.",
+    "CUDA_ERROR_NO_DEVICE": "Check `nvidia-smi`, CUDA_VISIBLE_DEVICES and a container's `--gpus all`.",
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "The driver was updated; restart the machine.",
+}
+
+
+class Driver:
+    """`driver.call("cuMemAlloc", size)` returns the call's value, or raises."""
+
+    def __init__(self) -> None:
+        self.api = import_extra("cuda.bindings.driver", "tensorrt", "Running on a GPU")
+        try:
+            self.call("cuInit", 0)
+        except (RuntimeError, OSError) as error:  # without a driver there is no code to return
+            raise DeviceError(
+                "The NVIDIA driver cannot be loaded. Install it, or start the container with `--gpus all`."
+            ) from error
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        status, *values = getattr(self.api, function)(*arguments)
+        if status != self.api.CUresult.CUDA_SUCCESS:
+            raise DeviceError(
+                f"{function} failed with {status.name}. {_REMEDIES.get(status.name, '')}".strip()
+            )
+        return values[0] if values else None
+
+    def device_count(self) -> int:
+        return int(self.call("cuDeviceGetCount"))
+
+    def current_device(self) -> int | None:
+        """The GPU of this thread's context, if the program has made one."""
+        return int(self.call("cuCtxGetDevice")) if int(self.call("cuCtxGetCurrent")) else None
+
+    def describe(self, index: int) -> str:
+        """The card's name and compute capability: what an engine is tied to."""
+        device, attributes = self.call("cuDeviceGet", index), self.api.CUdevice_attribute
+        name = self.call("cuDeviceGetName", 256, device).split(b"\0")[0].decode().strip()
+        major = self.call(
+            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+        )
+        minor = self.call(
+            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+        )
+        return f"{name} (compute capability {major}.{minor})"
+
+
+class Gpu(Driver):
+    """One GPU's context: the caller's own where this thread has one, as PyCUDA's does, else the primary.
+
+    The primary context is shared by the whole process and kept until exit, as in every CUDA library:
+    arrays that outlive an engine, and TensorRT's own state, live in it.
+    """
+
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self.index = index
+        self.name = self.describe(index)
+        if self.current_device() == index:
+            self.context = self.call("cuCtxGetCurrent")
+        else:
+            self.context = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", index))
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make the context this thread's, and leave the thread as it was."""
+        self.call("cuCtxPushCurrent", self.context)
+        try:
+            yield
+        finally:
+            self.call("cuCtxPopCurrent")
+
+    def check_holds(self, pointer: int, what: str) -> None:
+        attribute = self.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        with self.current():
+            index = int(self.call("cuPointerGetAttribute", attribute, pointer)) if pointer else self.index
+        if index != self.index:
+            raise InputError(f"{what} is on cuda:{index}; move it to cuda:{self.index}.")
