@@ -1,0 +1,1 @@
+"""Stable ids from frame to frame, for objects and for points."""
