@@ -4,16 +4,15 @@ import re
 
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "udp", "tcp")
 
-# Up to the last @, since people leave @, / and # in passwords unescaped. The scheme may be mistyped or absent.
-_LOGIN = re.compile(r"^(\s*[a-z][a-z0-9+]+:/+|)(?![a-z]:[\\/])(?:[^/]*:.*|(?<=/)[^/]*)@", re.I | re.S)
+_SCHEME = r"[a-z][a-z0-9+]+"  # one letter would be a Windows drive
+# Up to the last @, since people leave @, / and # in passwords unescaped. The scheme may be mistyped.
+_LOGIN = re.compile(rf"^(?:(\s*{_SCHEME}:/+)(?:[^/]*:.*|[^/]*)|(?!{_SCHEME}:/)[^/:]{{2,}}:.*)@", re.I | re.S)
 # Many cameras take the login as parameters instead, some of them in the path.
-_SECRET = re.compile(
-    r"((?:pass|pwd|pw|psw|loginpas|token|key|secret|auth|sig|credential)[\w-]*=|\bp=)[^&]*", re.I
-)
+_SECRET = re.compile(r"((?:pas|pw|psw|token|key|secret|auth|sig|credential)[\w-]*=|\bp=)[^&]*", re.I)
 
 
 def scheme(source: str) -> str | None:
-    found = re.match(r"([a-z][a-z0-9+]+)://", source, re.I)
+    found = re.match(f"({_SCHEME})://", source, re.I)
     return found[1].lower() if found else None
 
 

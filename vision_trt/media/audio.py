@@ -24,7 +24,7 @@ class Soundtrack:
     ) -> None:
         self._source = source
         self._output = output
-        self._input = source.streams.best("audio")
+        self._input: Any = source.streams.best("audio")
         self._zero_seconds = zero_seconds
         self._copying = self._input.codec_context.name == codec == "aac" and bool(
             self._input.codec_context.extradata

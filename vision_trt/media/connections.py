@@ -11,7 +11,7 @@ from av.container import InputContainer
 from vision_trt.errors import SourceError
 from vision_trt.frames import Picture
 from vision_trt.media.addresses import scheme
-from vision_trt.media.container import describe, open_container, video_stream
+from vision_trt.media.container import describe, has_flag, open_container, video_stream
 from vision_trt.media.pixels import ArrayPicture, plain_pixels
 from vision_trt.media.video_picture import Presentation, VideoPicture
 
@@ -77,7 +77,7 @@ def _arrivals(container: InputContainer) -> Generator[Arrival, None, None]:
     codec = stream.codec_context
     codec.thread_type = av.codec.context.ThreadType.SLICE  # frame threads would each hold a frame back
     # For bare streams, such as motion JPEG, FFmpeg makes up stamps and a rate.
-    has_clock = not container.format.flags & av.format.Flags.no_timestamps.value
+    has_clock = not has_flag(container, "no_timestamps")
     rate = (
         float(stream.guessed_rate)
         if has_clock and stream.guessed_rate and stream.guessed_rate <= 1000

@@ -1,5 +1,7 @@
 """Opening a file or stream with FFmpeg, which may reach only what that kind of source needs."""
 
+import errno
+import os
 from pathlib import Path
 
 import av
@@ -8,7 +10,7 @@ from av.video.stream import VideoStream
 
 from vision_trt.errors import SourceError
 from vision_trt.limits import MAX_PIXELS
-from vision_trt.media.addresses import printable
+from vision_trt.media.addresses import printable, scheme
 
 # A playlist on disk must not reach the network, nor one from the network the disk.
 _FILE_OPTIONS = {"protocol_whitelist": "file,crypto"}
@@ -31,7 +33,7 @@ def open_container(source: Path | str, timeout_seconds: float | None = None) -> 
         # The prefix keeps a name such as "tcp:1.mp4" a file's name.
         name, target, options, timeout_seconds = str(source), f"file:{source}", _FILE_OPTIONS, None
     else:
-        name, target, options = printable(source), source, _NETWORK_OPTIONS
+        name, target, options = printable(source), source, _NETWORK_OPTIONS | _tls_options(source)
     try:
         with av.logging.Capture():  # should FFmpeg's log be on, it would repeat the address
             container = av.open(
@@ -43,6 +45,8 @@ def open_container(source: Path | str, timeout_seconds: float | None = None) -> 
             )
     except av.FFmpegError as error:
         problem = describe(error)
+        if "tls_verify" in options and error.errno == errno.EIO:  # all that FFmpeg says of a bad certificate
+            problem += ". If its certificate is a private one, name that file in SSL_CERT_FILE"
     else:
         stream = video_stream(container) if container.streams.video else None
         if stream and stream.codec_context and container.format.name != "tty":  # FFmpeg can film a text file
@@ -53,10 +57,23 @@ def open_container(source: Path | str, timeout_seconds: float | None = None) -> 
     raise SourceError(f"Cannot read {name}: {problem}.")
 
 
+def _tls_options(address: str) -> dict[str, str]:
+    """Left to itself, FFmpeg would send the login to any server that answers."""
+    if scheme(address) not in ("https", "rtsps", "rtmps"):
+        return {}
+    import certifi
+
+    return {"tls_verify": "1", "ca_file": os.environ.get("SSL_CERT_FILE") or certifi.where()}
+
+
 def video_stream(container: InputContainer) -> VideoStream:
     """The first video stream that is not cover art."""
     cover = av.stream.Disposition.attached_pic
     return min(container.streams.video, key=lambda stream: bool(stream.disposition & cover))
+
+
+def has_flag(container: InputContainer, name: str) -> bool:
+    return bool(container.format.flags & av.format.Flags[name].value)
 
 
 def describe(error: av.FFmpegError) -> str:

@@ -7,29 +7,38 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _MOST_FRAMING_BYTES = 256  # between two packets of a whole Matroska file
 
 
-class SkippedBytes:
-    """Matroska's demuxer skips to the next sound cluster, which shows as a gap in both bytes and time."""
+class Holes:
+    """Finds where the demuxer stepped over lost packets.
+
+    That shows as a gap in time together with one in the bytes (Matroska) or the counters (MPEG-TS). Either
+    alone is innocent: a variable frame rate, a block of tags, or two recordings joined.
+    """
 
     def __init__(self, format_name: str, frame_ticks: float) -> None:
-        self._applies = "matroska" in format_name
+        self._by_bytes = "matroska" in format_name
+        self._by_counters = format_name == "mpegts"
         self._frame_ticks = frame_ticks
         self._end: int | None = None
         self._latest: int | None = None
-        self._skipped = False
+        self._suspect_for = 0  # this many more video packets
 
-    def before(self, packet: Any, is_video: bool) -> bool:
-        if not self._applies or packet.pos is None or packet.pts is None:
-            return False
-        # Laced audio packets share one position.
-        start = packet.pos if self._end is None else max(packet.pos, self._end)
-        self._skipped |= self._end is not None and start - self._end > _MOST_FRAMING_BYTES
-        self._end = start + packet.size
-        if not is_video:
-            return False
-        late = self._latest is not None and packet.pts - self._latest > 1.5 * self._frame_ticks
-        found = self._skipped and late and packet.is_keyframe
-        self._latest, self._skipped = max(packet.pts, self._latest or 0), False
-        return bool(found)
+    def mark(self, packet: Any, is_video: bool) -> None:
+        """Shown every packet in turn, it leaves `is_corrupt` set on the first video packet after a hole."""
+        if self._by_bytes and packet.pos is not None:
+            start = max(packet.pos, self._end or 0)  # laced audio packets share one position
+            if self._end and start - self._end > _MOST_FRAMING_BYTES:
+                self._suspect_for = 1
+            self._end = start + packet.size
+        stamp = packet.pts if self._by_bytes else packet.dts if self._by_counters else None
+        if stamp is None or not is_video:
+            return
+        if packet.is_corrupt:
+            self._suspect_for = 4  # the flag comes a little before the gap
+        late = self._latest is not None and stamp - self._latest > 1.5 * self._frame_ticks
+        # Matroska has only display times, which leap at B-frames; but it resumes at a keyframe.
+        packet.is_corrupt = bool(self._suspect_for and late and (self._by_counters or packet.is_keyframe))
+        self._latest = max(stamp, self._latest or 0) if self._by_bytes else stamp
+        self._suspect_for = max(self._suspect_for - 1, 0)
 
 
 def is_cut_short(path: Path, format_name: str) -> bool:

@@ -34,14 +34,15 @@ def use_threads(codec: VideoCodecContext, threads: int) -> VideoCodecContext:
 
 
 def decode(codec: VideoCodecContext, bundles: Iterable[Bundle]) -> Generator[Decoded, None, None]:
-    first = None
+    keyframe = None  # the latest since the last drain
     for bundle in chain(bundles, [[]]):
         for coded in bundle:
-            first = first or coded
+            if keyframe is None or coded.packet.is_keyframe:
+                keyframe = coded.packet
             yield from _send(codec, coded.packet)
-        if first and not bundle:
-            yield from _drain(codec, first.packet)
-            first = None
+        if keyframe is not None and not bundle:
+            yield from _drain(codec, keyframe)
+            keyframe = None
 
 
 def _send(codec: VideoCodecContext, packet: Any) -> list[VideoFrame] | list[None]:
@@ -51,11 +52,11 @@ def _send(codec: VideoCodecContext, packet: Any) -> list[VideoFrame] | list[None
         return [None]
 
 
-def _drain(codec: VideoCodecContext, sound_packet: Any) -> Iterator[Decoded]:
+def _drain(codec: VideoCodecContext, keyframe: Any) -> Iterator[Decoded]:
     if codec.name in _SKIPS_CHEAPLY:
         # PyAV abandons a drain at a damaged packet, and with it the good frames that other threads hold. So
         # those are pushed out first, one at a time, by packets that the decoder is told to skip.
-        filler = av.Packet(bytes(sound_packet))
+        filler = av.Packet(bytes(keyframe))
         filler.pts = -1
         codec.skip_frame = "ALL"
         for _ in range(codec.thread_count - 1):
@@ -105,7 +106,7 @@ def _between(frames: Iterable[Decoded], first: int, end: float) -> Iterator[Deco
 
 
 class _Jobs:
-    """Cuts at entry points, until a group is too long. A job is its bundles and the range of frames it owns."""
+    """Cuts at entry points, until a group is too long. A job is bundles and the range of frames it owns."""
 
     def __init__(self, bundles: Iterator[Bundle], most_frames: int) -> None:
         self._bundles = bundles

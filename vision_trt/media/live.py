@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import closing
+from typing import Literal
 
 from vision_trt.errors import SourceError
 from vision_trt.frames import Frame
@@ -26,7 +27,7 @@ class LiveFeed(ClockedFeed):
     `reconnect_seconds`. An address that turns out to be a file is read in full, and `kind` becomes "video".
     """
 
-    kind = "live"
+    kind: Literal["live", "video"] = "live"
 
     def __init__(
         self, source: int | str, selection: Selection, timeout_seconds: float, reconnect_seconds: float

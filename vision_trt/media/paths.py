@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from vision_trt.errors import SourceError
@@ -53,12 +54,16 @@ def is_image(path: Path) -> bool:
         return False  # its feed will say why
 
 
+def natural_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=_natural_key)
+
+
 def _media_files(paths: list[Path]) -> list[Path]:
     suffixes = IMAGE_SUFFIXES | READABLE_VIDEO_SUFFIXES
     media = (
         p for p in paths if p.suffix.lower() in suffixes and not p.name.startswith(".") and not p.is_dir()
     )
-    return sorted(media, key=_natural_key)
+    return natural_order(media)
 
 
 def _natural_key(path: Path) -> tuple[list[list[str | int]], Path]:

@@ -12,8 +12,8 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from vision_trt.media.container import describe, video_stream
-from vision_trt.media.damage import SkippedBytes
+from vision_trt.media.container import describe, has_flag, video_stream
+from vision_trt.media.damage import Holes
 
 _REORDER_PACKETS = 32  # twice the furthest that a codec moves a frame
 _INTERLACED = range(2, 6)  # FFmpeg's field orders
@@ -44,11 +44,12 @@ class Timeline:
         self._step = float(1 / self._tick) / self.frame_rate
         self.reached_seconds = 0.0  # the end of the last frame numbered
         self.broken_off: str | None = None  # why the demuxer gave up
-        # Recordings in such formats are joined end to end, and each sets its own clock and counters.
-        self.may_be_joined = bool(container.format.flags & av.format.Flags.ts_discont.value)
+        self.lacks_frames = False  # that the file's index lists
 
         # A recording may begin between keyframes, with packets that nothing can decode.
-        self._rest = dropwhile(lambda packet: not packet.is_keyframe, self._demux())
+        # That is no damage, unless the file's index says that a keyframe was there.
+        listed = [entry.pos for entry in islice(stream.index_entries, 1) if entry.is_keyframe]
+        self._rest = dropwhile(lambda packet: not (packet.is_keyframe or packet.pos in listed), self._demux())
         self._head = list(islice(self._rest, _REORDER_PACKETS))
         stamps: list[Any] = [packet.pts for packet in self._head]
         codec = stream.codec_context
@@ -70,16 +71,21 @@ class Timeline:
         yield from self._numbered(packets, first, self._origin, choose)
 
     def _demux(self) -> Iterator[Any]:
-        skipped = SkippedBytes(self._container.format.name, self._step)
+        holes, last = Holes(self._container.format.name, self._step), None
         try:
             for packet in self._container.demux():
                 is_video = packet.stream is self.stream
-                if skipped.before(packet, is_video):
-                    packet.is_corrupt = True
+                holes.mark(packet, is_video)
                 if is_video and packet.size:
+                    last = packet.dts
                     yield packet
         except av.FFmpegError as error:
             self.broken_off = describe(error)
+            return
+        # AVI has no stamps, only a count of packets, which comes up short if any were stepped over.
+        entries = self.stream.index_entries
+        if self._container.format.name == "avi" and last is not None and len(entries):
+            self.lacks_frames = last < entries[len(entries) - 1].timestamp
 
     def _first_stamp(self) -> int:
         """Of the first frame that is shown."""
@@ -154,16 +160,12 @@ class Timeline:
 
     def _stamped(self, packets: Iterable[Any], origin: int) -> Iterator[tuple[Any, float]]:
         """Fill in missing stamps, and carry time on where joined recordings set the clock anew."""
-        jump = _JUMP_SECONDS / self._tick
+        may_be_joined, jump = has_flag(self._container, "ts_discont"), _JUMP_SECONDS / self._tick
         latest, offset = origin - self._step, 0.0
         for packet in packets:
             if packet.pts is not None:
                 stamp = packet.pts + offset
-                if (
-                    packet.is_keyframe
-                    and self.may_be_joined
-                    and not latest - self._step < stamp < latest + jump
-                ):
+                if packet.is_keyframe and may_be_joined and not latest - self._step < stamp < latest + jump:
                     offset += latest + self._step - stamp
                     stamp = packet.pts + offset
             else:

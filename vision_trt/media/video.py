@@ -26,6 +26,7 @@ from vision_trt.media.timeline import Coded, Timeline
 from vision_trt.media.video_picture import Presentation, VideoPicture
 
 _FRAME_FOR_EVERY_PACKET = ("h264", "hevc")  # in other codecs a packet may just repeat the frame before
+_SOUND_FRAMES = 50  # in a row end a damaged stretch
 
 
 @dataclass(repr=False)  # the address may hold a password
@@ -83,7 +84,7 @@ class Reading:
         self._unsent = 0  # frames chosen whose packets the timeline still holds
         self._picker = Picker(feed.selection)
         self._awaited: list[tuple[int, Coded]] = []  # a heap of the packets whose frames have yet to come
-        self._in_damage = False
+        self._sound_frames = math.inf  # since the last sign of damage
         self._place = "at its start"
         feed.frame_rate = self._timeline.frame_rate / feed.selection.every
         feed.frame_count = self._expected_count()
@@ -163,10 +164,10 @@ class Reading:
                     yield from self._damaged()
             due = awaited and (awaited[0][0] == index or (index >= 0 and not timeline.stamps_give_order))
             coded = heapq.heappop(awaited)[1] if due else None
-            if frame.is_corrupt or (coded and coded.packet.is_corrupt and not timeline.may_be_joined):
+            if frame.is_corrupt or (coded and coded.packet.is_corrupt):
                 yield from self._damaged()
-            elif frame.key_frame:
-                self._in_damage = False
+            else:
+                self._sound_frames += 1
             if coded and not timeline.numbers_are_final:
                 coded.index = next(counter)
                 coded = coded if self._choose(coded) else None
@@ -179,9 +180,9 @@ class Reading:
             yield from self._damaged()
 
     def _damaged(self) -> Iterator[SourceError]:
-        """One error for each spoilt stretch, which lasts until the next sound keyframe."""
-        if not self._in_damage:
-            self._in_damage = True
+        """One error for each spoilt stretch."""
+        is_new, self._sound_frames = self._sound_frames >= _SOUND_FRAMES, 0
+        if is_new:
             yield SourceError(
                 f"{self._feed.name} is damaged {self._place}; frames there are spoilt or missing."
             )
@@ -193,6 +194,10 @@ class Reading:
                 return f"broke off {self._place}: {timeline.broken_off}"
             if self._file and is_cut_short(self._file, self._container.format.name):
                 return f"is cut short {self._place}. Copy or download it again"
+            if timeline.lacks_frames:
+                return (
+                    "is damaged: frames that its index lists are missing, so later ones are timed too early"
+                )
         if anything:
             return None
         if not timeline.reached_seconds:

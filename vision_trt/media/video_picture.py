@@ -4,6 +4,7 @@ import re
 import threading
 from fractions import Fraction
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -89,9 +90,9 @@ class VideoPicture(Picture):
         cv2.transform(self._presentation.upright(small), coding.to_bgr, dst=out)
 
     def _plane(self, index: int, coding: "_Coding") -> Array:
-        plane = self._frame.planes[index]
+        plane: Any = self._frame.planes[index]
         dtype = np.dtype(np.uint8 if coding.step == 1 else "<u2")
-        rows = np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
+        rows: Array = np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
         return rows if plane.line_size > 0 else rows[::-1]
 
     def _shown(self, stored: Array) -> Array:

@@ -79,7 +79,7 @@ class VideoWriter:
         with self._reporting():
             if self._stream is None:
                 self._open(image, frame)
-            planes = cv2.cvtColor(
+            planes: Array = cv2.cvtColor(
                 _fitted(image, self._stream.width, self._stream.height), cv2.COLOR_BGR2YUV_I420
             )
             picture = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
@@ -149,7 +149,7 @@ class VideoWriter:
         height, width = (side + side % 2 for side in image.shape[:2])  # browsers play only 4:2:0
         prompt = self._feed.kind != "video" or self._rate < 10
         for name in self._format.encoders:
-            settings = _COLOUR_TAGS | {
+            settings: dict[str, Any] = _COLOUR_TAGS | {
                 "width": width,
                 "height": height,
                 "pix_fmt": "yuv420p",
