@@ -11,13 +11,14 @@ from vision_trt.frames import Frame
 from vision_trt.outputs.inputs import Input, source_text
 from vision_trt.outputs.names import input_origin, unique_names
 from vision_trt.outputs.shared import SharedSink
+from vision_trt.outputs.staged_file import StagedFile
 from vision_trt.results.features import Features
 
 
 class HlocSink(SharedSink):
     title = "HDF5"
     backlog = 8
-    flush_seconds = 1.0  # seldom, because only a kill during a flush can damage the file
+    flush_seconds = 1.0  # seldom, because a kill in the midst of a commit can still damage the file
 
     def __init__(self, path: Path, inputs: Sequence[Input]) -> None:
         super().__init__(path, inputs)
@@ -26,7 +27,7 @@ class HlocSink(SharedSink):
         self._names = dict(zip(inputs, map(source_text, names), strict=True))
 
     def stored_sources(self) -> set[str]:
-        with self._hdf5("r") as file:
+        with _hdf5(self.path, "r") as file:
             sources = set(_groups_by_source(file))
             if len(file) and not sources:
                 raise OutputError(
@@ -35,7 +36,8 @@ class HlocSink(SharedSink):
             return sources
 
     def open_file(self) -> None:
-        self._file = self._hdf5("r+" if self.kept else "w")
+        self._staged = StagedFile(self.path, keep=bool(self.kept))
+        self._file = _hdf5(self._staged, "r+" if self.kept else "w")
         for source, name in _groups_by_source(self._file).items():
             if source not in self.kept:
                 del self._file[name]
@@ -44,6 +46,7 @@ class HlocSink(SharedSink):
         return item, frame.index, self.only_result(frame, Features)
 
     def append(self, record: tuple[Input, int, Features]) -> None:
+        self._staged.check()
         item, index, features = record
         name, source = self._names[item], source_text(item.source)
         group = self._file.require_group(name)
@@ -67,14 +70,17 @@ class HlocSink(SharedSink):
 
     def flush_file(self) -> None:
         self._file.flush()
+        self._staged.commit()
 
     def close(self) -> None:
-        self._file.close()
+        with self._staged:
+            self._file.close()
 
-    def _hdf5(self, mode: str) -> Any:
-        import h5py
 
-        return h5py.File(self.path, mode)
+def _hdf5(file: Path | StagedFile, mode: str) -> Any:
+    import h5py
+
+    return h5py.File(file, mode)
 
 
 def _groups_by_source(group: Any) -> dict[str, str]:

@@ -44,8 +44,8 @@ class Lane:
         self._thread.start()
 
     def put(self, job: Callable[[], None]) -> None:
-        self._room.acquire()
         self._raise_error()
+        self._room.acquire()
         self._jobs.put(job)
 
     def finish(self, feed: Feed) -> None:
@@ -69,7 +69,7 @@ class Lane:
                 self._work()
         except BaseException as error:
             self._error = error
-            self._room.release(2**30)  # nobody will take jobs, so nobody may wait for room
+            self._room.release()  # the caller may be waiting for room
 
     def _work(self) -> None:
         flush_at: float | None = 0.0  # None while all is flushed
@@ -97,6 +97,7 @@ class Lane:
         name = "standard output" if self.sink.path == STANDARD_OUTPUT else self.sink.path
         if isinstance(self._error, BrokenPipeError):
             raise OutputError(f"Cannot write {name}: its reader closed the pipe.") from self._error
+        reason = self._error.strerror or self._error
         raise OutputError(
-            f"Cannot write {name}: {self._error.strerror or self._error}. Mend that, then use --resume."
+            f"Cannot write {name}: {reason}. Check the folder and its free space."
         ) from self._error

@@ -1,4 +1,4 @@
-"""A window for each feed, with the results drawn."""
+"""A window for each video or stream and one for all images, with the results drawn."""
 
 import os
 import subprocess
@@ -24,20 +24,19 @@ class Preview:
     def __init__(self) -> None:
         _check_display()
         self.stopped = False
-        self._titles: dict[Feed, str] = {}
-        self._shown_at: dict[Feed, float] = {}
+        self._shown_at: dict[str, float] = {}  # by the title of each open window
         self._last: Frame | None = None
 
     def show(self, frame: Frame) -> None:
-        self._last = frame
-        if time.monotonic() - self._shown_at.get(frame.feed, -1) >= _PERIOD_SECONDS and not self.stopped:
+        self._last, title = frame, _title(frame.feed)
+        if time.monotonic() - self._shown_at.get(title, -1) >= _PERIOD_SECONDS and not self.stopped:
             self._paint(frame)
             self._poll(1)
-            self._shown_at[frame.feed] = time.monotonic()
 
     def finish(self, feed: Feed) -> None:
-        if feed.kind != "images" and feed in self._titles and not self.stopped:
-            cv2.destroyWindow(self._titles.pop(feed))
+        if feed.kind != "images" and not self.stopped and _title(feed) in self._shown_at:
+            del self._shown_at[_title(feed)]
+            cv2.destroyWindow(_title(feed))
 
     def hold(self) -> None:
         """Keep a last still image up until the user quits; it would be gone before it was seen."""
@@ -47,21 +46,26 @@ class Preview:
                 self._poll(50)
 
     def close(self) -> None:
-        if self._shown_at:
+        if self._last is not None:
             cv2.destroyAllWindows()
             cv2.waitKey(1)
 
     def _paint(self, frame: Frame) -> None:
-        if frame.feed not in self._titles:
-            title = self._titles[frame.feed] = f"{len(self._shown_at) + 1}: {source_text(frame.feed.name)}"
+        title = _title(frame.feed)
+        if title not in self._shown_at:
             scale = min(1, _MAX_SIDE / max(frame.width, frame.height))
             cv2.namedWindow(title, cv2.WINDOW_NORMAL | cv2.WINDOW_GUI_NORMAL)
             cv2.resizeWindow(title, round(frame.width * scale), round(frame.height * scale))
-        cv2.imshow(self._titles[frame.feed], annotate(frame))
+        cv2.imshow(title, annotate(frame))
+        self._shown_at[title] = time.monotonic()
 
     def _poll(self, milliseconds: int) -> None:
         key = cv2.waitKey(milliseconds)
-        self.stopped = key in _QUIT_KEYS or any(map(_is_closed, self._titles.values()))
+        self.stopped = key in _QUIT_KEYS or any(map(_is_closed, self._shown_at))
+
+
+def _title(feed: Feed) -> str:
+    return "vision-trt: " + ("images" if feed.kind == "images" else source_text(feed.name))
 
 
 def _is_closed(title: str) -> bool:

@@ -22,7 +22,7 @@ _STEP_SECONDS = 1 / 30
 _USUAL_CONFIDENCE = 0.25  # the detector's default
 # The least IoU of a match: for a confident box, for a weak box, and for a track not yet confirmed.
 _CONFIDENT_IOU, _WEAK_IOU, _NEW_IOU = 0.2, 0.5, 0.3
-# The paper confirms a track by two boxes in a row that score 0.6. Weaker boxes must add up to as much.
+# ByteTrack as published confirms a track by two boxes that score 0.6. Weaker ones must add up to as much.
 _CONFIRMING_SCORE = 2 * 0.6
 
 
