@@ -246,7 +246,7 @@ def test_a_hole_in_the_file_is_reported_and_reading_goes_on(tmp_path, name):
     path = write_clip(tmp_path / name, COUNT, container_options=clusters, **KINDS[name])
     plain = [image for _, image in read_clip(path)]
     data, places = bytearray(path.read_bytes()), packet_places(path)
-    start, end = places[57][0] + places[57][1] // 2, places[64][0]
+    start, end = places[57][0] + (0 if name == "open.ts" else places[57][1] // 2), places[64][0]
     data[start:end] = bytes(end - start)
     path.write_bytes(data)
     frames, errors = read(path)
@@ -286,7 +286,7 @@ def test_stopping_ends_the_feed_and_its_threads(clips, threads):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("threads", [1, 6])
+@pytest.mark.parametrize("threads", [1, 8])
 def test_memory_is_flat_from_2000_to_20000_frames(tmp_path, threads):
     part = write_clip(tmp_path / "part.ts", [numbered_image(0, (32, 32))] * 100, **CLOSED).read_bytes()
     (tmp_path / "long.ts").write_bytes(part * 200)

@@ -10,7 +10,7 @@ import av
 import numpy as np
 from av.container import InputContainer, OutputContainer
 
-from vision_trt.media.container import open_container
+from vision_trt.media.container import demux, open_container
 
 _SAMPLE_RATE = 48000
 _TIMEOUT_SECONDS = 10
@@ -79,7 +79,7 @@ class Soundtrack:
                 self._source.seek(int((self._zero_seconds - 5) * av.time_base))
         offset, previous, end = -self._zero_seconds, None, None
         with suppress(av.FFmpegError):
-            for packet in self._source.demux(self._input):
+            for packet in demux(self._source, self._input):
                 if packet.pts is None or not packet.size:
                     continue
                 start = float(packet.pts * packet.time_base) + offset

@@ -11,7 +11,7 @@ from av.container import InputContainer
 from vision_trt.errors import SourceError
 from vision_trt.frames import Picture
 from vision_trt.media.addresses import scheme
-from vision_trt.media.container import describe, has_flag, open_container, video_stream
+from vision_trt.media.container import demux, describe, has_flag, open_container, video_stream
 from vision_trt.media.pixels import ArrayPicture, plain_pixels
 from vision_trt.media.video_picture import Presentation, VideoPicture
 
@@ -84,7 +84,7 @@ def _arrivals(container: InputContainer) -> Generator[Arrival, None, None]:
         else None
     )
     presentation, previous, due = None, None, time.monotonic()
-    for packet in container.demux(stream):
+    for packet in demux(container, stream):
         try:
             frames = [frame for frame in codec.decode(packet) if not frame.is_corrupt]
         except av.FFmpegError:

@@ -2,7 +2,10 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -70,6 +73,12 @@ def video_stream(container: InputContainer) -> VideoStream:
     """The first video stream that is not cover art."""
     cover = av.stream.Disposition.attached_pic
     return min(container.streams.video, key=lambda stream: bool(stream.disposition & cover))
+
+
+def demux(container: InputContainer, *streams: Any) -> Iterator[Any]:
+    # At the end of a transport stream that gained a stream on the way, PyAV looks for one it does not know.
+    with suppress(IndexError):
+        yield from container.demux(*streams)
 
 
 def has_flag(container: InputContainer, name: str) -> bool:

@@ -1,7 +1,11 @@
 """Signs that a video file is damaged or cut short. FFmpeg passes over most of them in silence."""
 
+import os
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from av.container import InputContainer
+from av.video.stream import VideoStream
 
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _MOST_FRAMING_BYTES = 256  # between two packets of a whole Matroska file
@@ -14,31 +18,52 @@ class Holes:
     alone is innocent: a variable frame rate, a block of tags, or two recordings joined.
     """
 
-    def __init__(self, format_name: str, frame_ticks: float) -> None:
-        self._by_bytes = "matroska" in format_name
-        self._by_counters = format_name == "mpegts"
+    def __init__(self, container: InputContainer, stream: VideoStream, frame_ticks: float) -> None:
+        self._container = container
+        self._stream = stream
+        self._format = container.format.name.partition(",")[0]
         self._frame_ticks = frame_ticks
-        self._end: int | None = None
-        self._latest: int | None = None
+        self._end_byte = 0  # of the latest packet of any stream; 0 if not known
+        self._end_seconds = 0.0
+        self._latest: int | None = None  # stamp of the video
         self._suspect_for = 0  # this many more video packets
 
-    def mark(self, packet: Any, is_video: bool) -> None:
+    def mark(self, packet: Any) -> None:
         """Shown every packet in turn, it leaves `is_corrupt` set on the first video packet after a hole."""
-        if self._by_bytes and packet.pos is not None:
-            start = max(packet.pos, self._end or 0)  # laced audio packets share one position
-            if self._end and start - self._end > _MOST_FRAMING_BYTES:
+        if self._format == "matroska" and packet.pts is not None:
+            start = max(packet.pos or 0, self._end_byte)  # laced audio packets share one position
+            if self._end_byte and start - self._end_byte > _MOST_FRAMING_BYTES:
                 self._suspect_for = 1
-            self._end = start + packet.size
-        stamp = packet.pts if self._by_bytes else packet.dts if self._by_counters else None
-        if stamp is None or not is_video:
+            self._end_byte = 0 if packet.has_sidedata("matroska_block_additional") else start + packet.size
+            end = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+            self._end_seconds = max(self._end_seconds, end)
+        stamp = packet.pts if self._format == "matroska" else packet.dts
+        if stamp is None or packet.stream is not self._stream:
             return
-        if packet.is_corrupt:
-            self._suspect_for = 4  # the flag comes a little before the gap
-        late = self._latest is not None and stamp - self._latest > 1.5 * self._frame_ticks
-        # Matroska has only display times, which leap at B-frames; but it resumes at a keyframe.
-        packet.is_corrupt = bool(self._suspect_for and late and (self._by_counters or packet.is_keyframe))
-        self._latest = max(stamp, self._latest or 0) if self._by_bytes else stamp
-        self._suspect_for = max(self._suspect_for - 1, 0)
+        if self._format in ("matroska", "mpegts"):
+            if packet.is_corrupt:
+                self._suspect_for = 4  # the flag comes a little before the gap
+            late = self._latest is not None and stamp - self._latest > 1.5 * self._frame_ticks
+            packet.is_corrupt = late and self._suspect_for > 0
+            self._suspect_for = max(self._suspect_for - 1, 0)
+        # Matroska has only display times, which go back and forth.
+        self._latest = max(stamp, self._latest or 0) if self._format == "matroska" else stamp
+
+    def shortfall(self) -> str | None:
+        """Asked after the last packet: what shows that there should have been more."""
+        entries = self._stream.index_entries
+        if (
+            self._format == "avi"
+            and len(entries)
+            and (self._latest or 0) < entries[len(entries) - 1].timestamp
+        ):
+            # AVI has no stamps, only a count of packets.
+            return "frames that its index lists are missing, so those after them are timed too early"
+        if self._end_byte and (self._container.size or 0) - self._end_byte > _MOST_FRAMING_BYTES:
+            seconds = (self._container.duration or 0) / 1e6
+            if seconds > self._end_seconds + 0.5 + 2 * self._frame_ticks * float(self._stream.time_base or 0):
+                return f"the rest of its {seconds:.2f} s is damaged"
+        return None
 
 
 def is_cut_short(path: Path, format_name: str) -> bool:
@@ -88,4 +113,9 @@ def _matroska_size(file: BinaryIO) -> int:
     return 0 if size == unknown else len(before + found) + length + size
 
 
-_DECLARED_SIZES = {"mov": _mp4_size, "avi": _avi_size, "matroska": _matroska_size}
+def _transport_size(file: BinaryIO) -> int:
+    size = file.seek(0, os.SEEK_END)
+    return size + min(-size % packet_bytes for packet_bytes in (188, 192, 204))
+
+
+_DECLARED_SIZES = {"mpegts": _transport_size, "mov": _mp4_size, "avi": _avi_size, "matroska": _matroska_size}

@@ -7,6 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Any, TypeAlias
 
@@ -19,9 +20,9 @@ from vision_trt.media.runs import Bundle
 
 Decoded: TypeAlias = VideoFrame | None
 
-MOST_CODEC_THREADS = 16  # FFmpeg's own ceiling
+_MOST_CODEC_THREADS = 16  # FFmpeg's own ceiling
 # FFmpeg's threads wait on each other's frames, and gain less and less beyond a few. Separate decoders do not.
-LANES_FROM_THREADS = 6
+_LANES_FROM_THREADS = 8
 _LANE_BYTES = 2**30  # of the frames that all lanes together have decoded ahead
 _FEWEST_PACKETS = 16  # of one lane's job
 _SKIPS_CHEAPLY = ("h264", "hevc", "mpeg4")
@@ -29,7 +30,7 @@ _SKIPS_CHEAPLY = ("h264", "hevc", "mpeg4")
 
 def use_threads(codec: VideoCodecContext, threads: int) -> VideoCodecContext:
     codec.thread_type = av.codec.context.ThreadType.AUTO
-    codec.thread_count = min(threads, MOST_CODEC_THREADS)
+    codec.thread_count = min(threads, _MOST_CODEC_THREADS)
     return codec
 
 
@@ -66,6 +67,10 @@ def _drain(codec: VideoCodecContext, keyframe: Any) -> Iterator[Decoded]:
     codec.flush_buffers()
 
 
+def suits_lanes(codec: VideoCodecContext, threads: int) -> bool:
+    return threads >= _LANES_FROM_THREADS and codec.name in ("h264", "hevc")
+
+
 def decode_in_lanes(
     codec: VideoCodecContext,
     new_codec: Callable[[], VideoCodecContext],
@@ -88,41 +93,57 @@ def decode_in_lanes(
     del head
     local = threading.local()
 
-    def work(job: tuple[list[Bundle], int, float]) -> list[Decoded]:
+    def work(job: _Job) -> list[Decoded]:
         if not hasattr(local, "codec"):
             local.codec = use_threads(new_codec(), threads // lanes)
-        return list(_between(decode(local.codec, job[0]), *job[1:]))
+        frames = list(job.own(decode(local.codec, job.bundles)))
+        if job.is_short_of(frames):  # a damaged keyframe: a plain decode would make do with what came before
+            frames = list(job.own(decode(local.codec, job.before + job.bundles)))
+        return frames
 
     with closing(read_ahead(work, jobs, lanes, lambda: lanes)) as results:
         for frames in results:
             frames.reverse()
             while frames:  # let go of each frame as it is handed on
                 yield frames.pop()
-    yield from _between(decode(codec, jobs.left_over), jobs.first_index, math.inf)
+    yield from jobs.last.own(decode(codec, jobs.left_over))
 
 
-def _between(frames: Iterable[Decoded], first: int, end: float) -> Iterator[Decoded]:
-    return (frame for frame in frames if frame is None or first <= (frame.pts or 0) < end)
+@dataclass
+class _Job:
+    bundles: list[Bundle]
+    before: list[Bundle]  # those of the job before
+    first_index: int  # of the frames that are its own
+    end_index: float = math.inf
+
+    def own(self, frames: Iterable[Decoded]) -> Iterator[Decoded]:
+        return (f for f in frames if f is None or self.first_index <= (f.pts or 0) < self.end_index)
+
+    def is_short_of(self, frames: list[Decoded]) -> bool:
+        given = {frame.pts for frame in frames if frame}
+        indices = (coded.index for bundle in self.bundles for coded in bundle if coded.wanted)
+        return any(self.first_index <= index < self.end_index and index not in given for index in indices)
 
 
 class _Jobs:
-    """Cuts at entry points, until a group is too long. A job is bundles and the range of frames it owns."""
+    """Cuts at entry points. From a group that is too long on, the bundles are left over."""
 
     def __init__(self, bundles: Iterator[Bundle], most_frames: int) -> None:
         self._bundles = bundles
         self._most_frames = most_frames
-        self.first_index = 0
+        self.last = _Job([], [], 0)
         self.left_over: Iterable[Bundle] = ()
 
-    def __iter__(self) -> Iterator[tuple[list[Bundle], int, float]]:
-        job: list[Bundle] = []
+    def __iter__(self) -> Iterator[_Job]:
         for bundle in self._bundles:
-            if len(job) >= _FEWEST_PACKETS and bundle and bundle[0].is_entry and bundle[0].index >= 0:
+            job = self.last
+            if len(job.bundles) >= _FEWEST_PACKETS and bundle and bundle[0].is_entry and bundle[0].index >= 0:
                 # Frames shown before the entry point need both groups, so this job takes them too.
-                yield [*job, bundle] if len(bundle) > 1 else job, self.first_index, bundle[0].index
-                job, self.first_index = [], bundle[0].index
-            job.append(bundle)
-            if len(job) > self._most_frames:
-                self.left_over = chain(job, self._bundles)
+                overlap = [bundle] if len(bundle) > 1 else []
+                yield _Job(job.bundles + overlap, job.before, job.first_index, bundle[0].index)
+                self.last = _Job([], job.bundles, bundle[0].index)
+            self.last.bundles.append(bundle)
+            if len(self.last.bundles) > self._most_frames:
+                self.left_over = chain(self.last.bundles, self._bundles)
                 return
-        yield job, self.first_index, math.inf
+        yield self.last

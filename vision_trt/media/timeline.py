@@ -12,7 +12,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from vision_trt.media.container import describe, has_flag, video_stream
+from vision_trt.media.container import demux, describe, has_flag, video_stream
 from vision_trt.media.damage import Holes
 
 _REORDER_PACKETS = 32  # twice the furthest that a codec moves a frame
@@ -43,8 +43,7 @@ class Timeline:
         self._tick = stream.time_base or 1
         self._step = float(1 / self._tick) / self.frame_rate
         self.reached_seconds = 0.0  # the end of the last frame numbered
-        self.broken_off: str | None = None  # why the demuxer gave up
-        self.lacks_frames = False  # that the file's index lists
+        self.shortfall: str | None = None  # why the packets ended before the file's did
 
         # A recording may begin between keyframes, with packets that nothing can decode.
         # That is no damage, unless the file's index says that a keyframe was there.
@@ -71,21 +70,17 @@ class Timeline:
         yield from self._numbered(packets, first, self._origin, choose)
 
     def _demux(self) -> Iterator[Any]:
-        holes, last = Holes(self._container.format.name, self._step), None
+        holes = Holes(self._container, self.stream, self._step)
         try:
-            for packet in self._container.demux():
-                is_video = packet.stream is self.stream
-                holes.mark(packet, is_video)
-                if is_video and packet.size:
-                    last = packet.dts
-                    yield packet
+            for packet in demux(self._container):
+                if packet.size:
+                    holes.mark(packet)
+                    if packet.stream is self.stream:
+                        yield packet
         except av.FFmpegError as error:
-            self.broken_off = describe(error)
-            return
-        # AVI has no stamps, only a count of packets, which comes up short if any were stepped over.
-        entries = self.stream.index_entries
-        if self._container.format.name == "avi" and last is not None and len(entries):
-            self.lacks_frames = last < entries[len(entries) - 1].timestamp
+            self.shortfall = describe(error)
+        else:
+            self.shortfall = holes.shortfall()
 
     def _first_stamp(self) -> int:
         """Of the first frame that is shown."""

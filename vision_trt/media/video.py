@@ -1,15 +1,14 @@
 """A video file as a feed."""
 
-import heapq
 import math
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from av import VideoFrame
 from av.container import InputContainer
 from av.video.codeccontext import VideoCodecContext
 
@@ -19,14 +18,14 @@ from vision_trt.frames import Feed, Frame
 from vision_trt.media import decoders
 from vision_trt.media.container import open_container, video_stream
 from vision_trt.media.damage import is_cut_short
+from vision_trt.media.matching import matched
 from vision_trt.media.read_ahead import core_count
 from vision_trt.media.runs import EntryPoints, bundled, needed
 from vision_trt.media.selection import Picker, Selection
 from vision_trt.media.timeline import Coded, Timeline
 from vision_trt.media.video_picture import Presentation, VideoPicture
 
-_FRAME_FOR_EVERY_PACKET = ("h264", "hevc")  # in other codecs a packet may just repeat the frame before
-_SOUND_FRAMES = 50  # in a row end a damaged stretch
+_SOUND_FRAMES = 50  # in a row end a damaged stretch, which is reported once
 
 
 @dataclass(repr=False)  # the address may hold a password
@@ -81,42 +80,49 @@ class Reading:
         decoders.use_threads(video_stream(container).codec_context, self._threads)
         self._timeline = Timeline(container)
         self._recording = feed.recording = Recording(source, self._timeline.origin_seconds)
-        self._unsent = 0  # frames chosen whose packets the timeline still holds
         self._picker = Picker(feed.selection)
-        self._awaited: list[tuple[int, Coded]] = []  # a heap of the packets whose frames have yet to come
-        self._sound_frames = math.inf  # since the last sign of damage
-        self._place = "at its start"
+        self._awaited: deque[Coded] = deque()  # wanted, and not yet decoded
+        self._unsent = 0  # wanted, and still held by the timeline
         feed.frame_rate = self._timeline.frame_rate / feed.selection.every
         feed.frame_count = self._expected_count()
 
     def frames(self, stop: threading.Event) -> Generator[Frame | SourceError, None, None]:
-        presentation, anything = None, False
+        feed, timeline = self._feed, self._timeline
+        presentation, counter = None, count()
+        place, next_report = "at its start", -1
         with closing(self._decoded(stop)) as decoded:
-            for item in self._matched(decoded):
+            index = -1
+            for match in matched(decoded, self._awaited, timeline):
                 if stop.is_set():
                     return
-                anything = True
-                if isinstance(item, SourceError):
-                    yield item
+                if match is None:
+                    if index >= next_report:
+                        yield SourceError(
+                            f"{feed.name} is damaged {place}; frames there are spoilt or missing."
+                        )
+                    next_report = index + _SOUND_FRAMES
                     continue
-                coded, frame = item
-                presentation = presentation or Presentation(frame, self._timeline.stream.sample_aspect_ratio)
-                yield Frame(
-                    self._feed.name, coded.index, coded.seconds, VideoPicture(frame, presentation), self._feed
-                )
-        if not stop.is_set() and (problem := self._problem_at_end(anything)):
-            yield SourceError(f"{self._feed.name} {problem}.")
+                coded, frame = match
+                if not timeline.numbers_are_final:
+                    coded.index = next(counter)
+                    if not self._select(coded):
+                        if self._picker.finished:
+                            break
+                        continue
+                index, place = coded.index, f"after frame {coded.index} ({coded.seconds:.2f} s)"
+                presentation = presentation or Presentation(frame, timeline.stream.sample_aspect_ratio)
+                yield Frame(feed.name, index, coded.seconds, VideoPicture(frame, presentation), feed)
+        if not stop.is_set() and (
+            problem := self._problem_at_end(place, anything=max(index, next_report) >= 0)
+        ):
+            yield SourceError(f"{feed.name} {problem}.")
 
     def _decoded(self, stop: threading.Event) -> Generator[decoders.Decoded, None, None]:
         codec = self._timeline.stream.codec_context
-        if not self._timeline.numbers_are_final:
+        if not self._timeline.numbers_are_final:  # every frame must be decoded to be counted
             return decoders.decode(codec, ([coded] for coded in self._packets(stop)))
         bundles = needed(bundled(self._packets(stop), EntryPoints(codec.name, codec.extradata)))
-        if (
-            self._file
-            and self._threads >= decoders.LANES_FROM_THREADS
-            and codec.name in _FRAME_FOR_EVERY_PACKET
-        ):
+        if self._file and decoders.suits_lanes(codec, self._threads):
             return decoders.decode_in_lanes(codec, self._new_codec, bundles, self._threads)
         return decoders.decode(codec, bundles)
 
@@ -126,86 +132,41 @@ class Reading:
             return video_stream(container).codec_context
 
     def _packets(self, stop: threading.Event) -> Iterator[Coded]:
-        """Marked as wanted or not, up to the last that can matter."""
-        choose = self._choose if self._timeline.numbers_are_final else lambda _: True
-        for coded in self._timeline.read(self._feed.selection.start, choose):
-            if coded.wanted:
-                self._unsent -= 1
-                heapq.heappush(self._awaited, (coded.index, coded))
+        """Up to the last that can matter."""
+        for coded in self._timeline.read(self._feed.selection.start, self._await):
+            self._unsent -= coded.wanted
             yield coded
             if stop.is_set() or (self._picker.finished and not self._unsent):
                 return
 
-    def _choose(self, coded: Coded) -> bool:
+    def _await(self, coded: Coded) -> bool:
+        wanted = not self._timeline.numbers_are_final or self._select(coded)
+        if wanted:
+            self._awaited.append(coded)
+            self._unsent += 1
+        return wanted
+
+    def _select(self, coded: Coded) -> bool:
         wanted = self._picker.wants(coded.index, coded.seconds)
         if wanted:
-            self._unsent += 1
             self._recording.last_seconds = coded.seconds
         if not self._picker.finished:
             self._recording.end_seconds = coded.seconds + coded.duration_seconds
         return wanted
 
-    def _matched(
-        self, decoded: Iterable[decoders.Decoded]
-    ) -> Iterator[tuple[Coded, VideoFrame] | SourceError]:
-        """Pair each wanted frame with its place in the file, and report what is missing or spoilt."""
-        timeline, awaited, counter = self._timeline, self._awaited, count()
-        losses_show = (
-            timeline.numbers_are_final and timeline.stream.codec_context.name in _FRAME_FOR_EVERY_PACKET
-        )
-        for frame in decoded:
-            if frame is None:
-                yield from self._damaged()
-                continue
-            index = -1 if frame.pts is None else frame.pts
-            while awaited and awaited[0][0] < index and (timeline.stamps_give_order or frame.key_frame):
-                heapq.heappop(awaited)
-                if losses_show:
-                    yield from self._damaged()
-            due = awaited and (awaited[0][0] == index or (index >= 0 and not timeline.stamps_give_order))
-            coded = heapq.heappop(awaited)[1] if due else None
-            if frame.is_corrupt or (coded and coded.packet.is_corrupt):
-                yield from self._damaged()
-            else:
-                self._sound_frames += 1
-            if coded and not timeline.numbers_are_final:
-                coded.index = next(counter)
-                coded = coded if self._choose(coded) else None
-                if self._picker.finished:
-                    return
-            if coded:
-                self._place = f"after frame {coded.index} ({coded.seconds:.2f} s)"
-                yield coded, frame
-        if awaited and losses_show:
-            yield from self._damaged()
-
-    def _damaged(self) -> Iterator[SourceError]:
-        """One error for each spoilt stretch."""
-        is_new, self._sound_frames = self._sound_frames >= _SOUND_FRAMES, 0
-        if is_new:
-            yield SourceError(
-                f"{self._feed.name} is damaged {self._place}; frames there are spoilt or missing."
-            )
-
-    def _problem_at_end(self, anything: bool) -> str | None:
+    def _problem_at_end(self, place: str, anything: bool) -> str | None:
         timeline = self._timeline
         if not self._picker.finished:
-            if timeline.broken_off:
-                return f"broke off {self._place}: {timeline.broken_off}"
             if self._file and is_cut_short(self._file, self._container.format.name):
-                return f"is cut short {self._place}. Copy or download it again"
-            if timeline.lacks_frames:
-                return (
-                    "is damaged: frames that its index lists are missing, so later ones are timed too early"
-                )
+                return f"is cut short {place}. Copy or download it again"
+            if timeline.shortfall:
+                return f"ends early, {place}: {timeline.shortfall}"
         if anything:
             return None
         if not timeline.reached_seconds:
             return "has no frame that can be decoded"
         length = "" if self._picker.finished else f"; it lasts {timeline.reached_seconds:.2f} s"
-        return (
-            f"has no frame in the range that start ({self._feed.selection.start:g} s) and end select{length}"
-        )
+        return f"has no frame between start ({self._feed.selection.start:g} s) and end{length}"
 
     def _expected_count(self) -> int | None:
         stream, selection, rate = self._timeline.stream, self._feed.selection, self._timeline.frame_rate
