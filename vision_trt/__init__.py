@@ -6,6 +6,8 @@ Names load on first use, so that importing the package is quick and touches no G
 from importlib import import_module
 from typing import Any
 
+from vision_trt.errors import explain_import_error
+
 __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
@@ -16,6 +18,8 @@ _NAMES_BY_MODULE = {
     "results.masks": "Masks",
     "runtime.engine": "Engine",
     "models.yolo.detector": "YOLO",
+    "models.yolo.layouts": "Layout Candidates register_layout",
+    "serving.client": "TritonModel",
     "models.superpoint.extractor": "SuperPoint",
     "models.matching.nearest": "NearestNeighbor",
     "models.matching.lightglue": "LightGlue",
@@ -32,7 +36,10 @@ __all__ = list(_MODULE_BY_NAME)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
+    try:
+        return getattr(import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
+    except ImportError as error:
+        raise explain_import_error(error) from None
 
 
 def __dir__() -> list[str]:

@@ -42,3 +42,14 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise MissingDependencyError(f"{purpose} needs {module}: {install_command(extra)}") from error
+
+
+def explain_import_error(error: ImportError) -> ImportError:
+    """OpenCV's wheel needs system libraries that servers and containers often lack."""
+    if isinstance(error, VisionError) or not any(
+        name in str(error) for name in ("libGL.", "libglib", "libxcb")
+    ):
+        return error
+    return MissingDependencyError(
+        f"OpenCV cannot load ({error}). Run: sudo apt-get install libgl1 libglib2.0-0"
+    )

@@ -7,6 +7,9 @@ from vision_trt.errors import InputError
 MAX_PIXELS = 2**28  # of one image or frame; above a 200-megapixel photograph
 MAX_KEYPOINTS = 16384  # of one image
 MAX_LIVE_SOURCES = 256  # of one run
+MAX_FILES_AT_ONCE = 16  # that one run decodes; the others wait
+MAX_CANVAS_SIDE = 8192  # of a detector's input
+MAX_DETECTIONS = 30000  # of one image
 MAX_BATCH = 256
 MAX_STREAMS = 64
 

@@ -1,5 +1,6 @@
 """Parse ONNX bytes, with errors that say what is wrong with the file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -43,3 +44,12 @@ def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
 def shape_of(value: onnx.ValueInfoProto) -> tuple[int, ...]:
     """With -1 for a free size."""
     return tuple(side.dim_value if side.dim_value > 0 else -1 for side in value.type.tensor_type.shape.dim)
+
+
+def declared_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, str]]:
+    """("input" or "output", a line that describes it)."""
+    for role, values in (("input", model.graph.input), ("output", model.graph.output)):
+        for value in values:
+            kind = value.type.tensor_type.elem_type
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(kind) if kind else "not a tensor"
+            yield role, f"{value.name} {dtype} {shape_of(value)}"

@@ -61,17 +61,20 @@ class Placement:
 
 
 def cached_graph(
-    name: str, key: Sequence[object], make: Callable[[], tuple[onnx.ModelProto, dict[str, Any]]]
+    name: str, key: Sequence[object] | None, make: Callable[[], tuple[onnx.ModelProto, dict[str, Any]]]
 ) -> Network:
     """The graph and metadata that `make` returns, kept so that a warm start never imports `onnx`.
 
     `key` holds all that they depend on but our code: the digest of the model's file, and the options.
+    Without one, nothing is kept.
     """
 
     def serialised() -> Network:
         model, metadata = make()
         return Network(name, "onnx", model.SerializeToString(), metadata)
 
+    if key is None:
+        return serialised()
     return CacheEntry(name, "graph", code_digest("graph"), code_digest("models"), key).fetch(serialised)
 
 

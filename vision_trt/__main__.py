@@ -1,0 +1,3 @@
+from vision_trt.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""YOLO detectors of every family. `layouts` says how each is read, and `detector` runs them."""

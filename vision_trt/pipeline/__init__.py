@@ -1,0 +1,1 @@
+"""Overlap of decoding, inference and output, in order and in bounded memory."""
