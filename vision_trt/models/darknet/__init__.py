@@ -1,0 +1,1 @@
+"""Darknet's `.cfg` and `.weights` as an ONNX graph: YOLOv3, YOLOv4 and their tiny forms."""
