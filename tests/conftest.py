@@ -1,8 +1,13 @@
 import os
+import shlex
+import signal
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from vision_trt.cli.main import main
 
 pytest_plugins = ["tests.devices"]
 
@@ -28,3 +33,18 @@ def _private_cache(tmp_path_factory):
         patch.setenv("VISION_TRT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("VISION_TRT_WEIGHTS", raising=False)
         yield
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """Runs `vision-trt ...` in this process, and returns its exit status, output and errors."""
+    monkeypatch.setattr(signal, "signal", lambda *arguments: None)
+
+    def run(command):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["vision-trt", *shlex.split(command)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capfd.readouterr()
+
+    return run

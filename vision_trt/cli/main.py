@@ -44,12 +44,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     try:
         make_app()(prog_name="vision-trt")
-    except VisionError as error:
-        sys.exit(f"Error: {error}")
-    except ImportError as error:
-        if (explained := explain_import_error(error)) is error:
+    except (VisionError, ImportError) as error:
+        explained = explain_import_error(error) if isinstance(error, ImportError) else error
+        if not isinstance(explained, VisionError):
             raise
-        sys.exit(f"Error: {explained}")
+        print(f"Error: {explained}", file=sys.stderr)
+        sys.exit(1)
 
 
 def _show_version(asked: bool) -> None:

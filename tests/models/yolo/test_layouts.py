@@ -256,7 +256,9 @@ class TestRealDetectionsThroughARewrittenHead:
             [0.25],
             dtype="i8",
         )[:, 2]
-        stale = g.concat([picks] + [picks[:1]] * 20, 0)[:20]  # rows past the count look like detections
+        stale = g.concat([picks] + [best.argmax(1)[0]] * 20, 0)[
+            :20
+        ]  # rows past the count look like detections
         g.output("count", picks.size(0).cast("i4").reshape(1, 1))
         g.output("b", boxes.take(stale, 1).reshape(1, 20, 4))
         g.output("s", best.take(stale, 1).reshape(1, 20))

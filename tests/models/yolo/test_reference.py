@@ -26,7 +26,7 @@ def overlaps(a, b):
 @pytest.mark.parametrize("name", ALL[:4])
 def test_every_image_gives_the_references_detections(testdata, name):
     expected = json.loads((testdata / f"expected/{name}.json").read_text())
-    assert len(expected) == 52
+    assert len(expected) == (14 if "seg" in name else 52)
     with vt.YOLO(testdata / f"models/{name}.onnx", device="cpu", batch=4) as detector:
         results = detector([testdata / path for path in expected])
     for (path, rows), found in zip(expected.items(), results, strict=True):
