@@ -4,8 +4,9 @@ from tests.media.servers import Camera
 
 
 @pytest.fixture
-def serve():
+def serve(monkeypatch):
     """Starts a camera on loopback: `serve("http")` or `serve("rtsp")`."""
+    monkeypatch.delenv("http_proxy", raising=False)
     cameras = []
 
     def start(scheme, tls=None):

@@ -15,7 +15,7 @@ from tests.clips import numbered_image
 
 PASSWORD = "hunter2"
 AUTHORIZATION = "Basic " + base64.b64encode(f"admin:{PASSWORD}".encode()).decode()
-RATE = 50
+RATE = 10  # as stamped; frames are sent faster, to keep the tests short
 
 
 class Camera:
@@ -58,7 +58,7 @@ class Camera:
 
     def _images(self):
         stopped = self._stopped
-        while not stopped.wait(1 / RATE):
+        while not stopped.wait(0.02):
             if not self.stalled:
                 self.sent += 1
                 yield numbered_image(self.sent)

@@ -64,7 +64,8 @@ def test_a_stream_goes_on_after_its_server_is_restarted(serve, scheme, caplog):
         while number_in(seen[-1].image) <= last_sent + 2:
             seen.append(next(frames))
     for a, b in pairwise(seen):
-        assert (a.index, a.time_seconds, number_in(a.image)) < (b.index, b.time_seconds, number_in(b.image))
+        assert a.index < b.index
+        assert number_in(a.image) < number_in(b.image)
         assert a.time_seconds < b.time_seconds
     assert all(frame.image[40:].mean() > 100 for frame in seen)
     assert seen[0].source == feed.name == f"{scheme}://127.0.0.1:{camera.port}/live"
@@ -88,9 +89,10 @@ def test_a_slow_reader_gets_the_newest_frame_and_a_count_of_the_rest(serve, sche
 
 
 @both
+@pytest.mark.slow
 def test_a_stalled_stream_times_out_and_is_connected_again(serve, scheme, caplog):
     camera = serve(scheme)
-    with watch(camera.address(), timeout_seconds=1.5 if scheme == "rtsp" else 1)[1] as frames:
+    with watch(camera.address(), timeout_seconds=1)[1] as frames:
         next(frames)
         camera.stalled = True
         wait_until(lambda: "Reconnecting" in caplog.text)
@@ -164,6 +166,12 @@ def test_an_address_of_a_file_gives_every_frame_and_its_sound(serve, tmp_path):
         assert [stream.type for stream in container.streams] == ["video", "audio"]
     assert PASSWORD.encode() not in (tmp_path / "out.mp4").read_bytes()
     assert len(read_clip(tmp_path / "out.mp4")) == 60
+
+
+def test_an_address_of_an_image_gives_one_frame(serve):
+    camera = serve("http")
+    camera.files["/a.jpg"] = cv2.imencode(".jpg", numbered_image(9))[1].tobytes()
+    assert [number_in(frame.image) for frame in read_sound(camera.address("/a.jpg"))] == [9]
 
 
 def playlist(segment, ending="#EXT-X-ENDLIST\n"):

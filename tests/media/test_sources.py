@@ -18,7 +18,7 @@ from vision_trt.media.addresses import printable
 from vision_trt.media.sources import open_feeds
 from vision_trt.media.stills import ImageFeed
 
-ORDERED = ["a1.jpg", "A2.PNG", "a10.JPG", "b [1].jpg", "кадр2.jpg", "Кадр11.jpeg"]
+ORDERED = ["a1.jpg", "A2.PNG", "a10.JPG", "b [1].jpg", "фильм2.jpg", "Фильм11.jpeg"]
 
 
 @pytest.fixture
@@ -55,7 +55,10 @@ def test_a_folders_stills_are_one_feed_and_each_video_another(folder):
 def test_a_glob_ignores_the_suffixs_case_and_spans_folders(folder):
     (folder / "album.jpg" / "z.jpg").write_bytes((folder / "a1.jpg").read_bytes())
     (feed,) = open_feeds(f"{folder}/**/*.jpg")
-    assert (feed.name, names(feed)) == (str(folder), ["a1.jpg", "a10.JPG", "b [1].jpg", "кадр2.jpg", "z.jpg"])
+    assert (feed.name, names(feed)) == (
+        str(folder),
+        ["a1.jpg", "a10.JPG", "b [1].jpg", "фильм2.jpg", "z.jpg"],
+    )
 
 
 def test_neighbouring_files_share_a_feed_and_each_is_read_once(folder, monkeypatch):
@@ -108,6 +111,10 @@ def test_arrays_are_copied_because_callers_reuse_buffers():
 
     frames = read_sound(camera(numbered_image(0)), every=2)
     assert [(frame.index, number_in(frame.image)) for frame in frames] == [(0, 0), (2, 2), (4, 4)]
+
+
+def test_an_iterable_of_paths_keeps_their_names(folder):
+    assert [frame.source for frame in read_sound(folder.glob("a1.*"))] == [str(folder / "a1.jpg")]
 
 
 def test_an_array_a_list_and_a_stack_are_each_one_feed():

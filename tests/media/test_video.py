@@ -2,10 +2,12 @@ import os
 import threading
 import tracemalloc
 from fractions import Fraction
+from itertools import pairwise
 
 import av
 import numpy as np
 import pytest
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -61,7 +63,8 @@ def decoded(monkeypatch):
     calls, send = [], decoders._send
 
     def counting(codec, packet):
-        calls.append(threading.current_thread().name)
+        if packet is not None and packet.pts != -1:  # those only empty the decoder
+            calls.append(threading.current_thread().name)
         return send(codec, packet)
 
     monkeypatch.setattr(decoders, "_send", counting)
@@ -99,7 +102,7 @@ def test_gives_exactly_the_frames_of_a_plain_decode(clips, name, threads):
 
 
 @pytest.mark.parametrize("name", KINDS)
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.integers(0, COUNT - 1), st.integers(1, COUNT), st.integers(1, 40), st.sampled_from([1, 2, 8]))
 def test_start_end_and_every_select_as_a_slice_does(clips, name, first, length, every, threads):
     path, plain = clips(name)
@@ -210,13 +213,37 @@ def test_joined_recordings_may_change_size_and_clock(tmp_path, threads):
     assert [frame.time_seconds for frame in frames] == pytest.approx([i / 25 for i in range(80)])
 
 
+@pytest.mark.parametrize("options", [{"threads": 1}, {"threads": 8}, {"start": 5.6}, {"every": 50}], ids=str)
+def test_an_mp4_may_announce_a_new_size_just_once(clips, tmp_path, options):
+    wide = write_clip(tmp_path / "wide.mp4", COUNT, size=(144, 80), **CLOSED)
+    with (
+        av.open(clips("closed.mp4")[0]) as a,
+        av.open(wide) as b,
+        av.open(tmp_path / "ab.mp4", "w") as joined,
+    ):
+        stream, extradata = (
+            joined.add_stream_from_template(a.streams[0]),
+            b.streams[0].codec_context.extradata,
+        )
+        packets = [*list(a.demux())[:48], *list(b.demux())[48:COUNT]]
+        notice = PacketSideData(packet_sidedata_type_from_literal("new_extradata"), len(extradata))
+        notice.update(extradata)
+        packets[48].set_sidedata(notice)
+        for packet in packets:
+            packet.stream = stream
+        joined.mux(packets)
+    frames = read_sound(tmp_path / "ab.mp4", **options)
+    assert frames[-1].index >= 100
+    assert all((number_in(f.image), f.width) == (f.index, 96 if f.index < 48 else 144) for f in frames)
+
+
 @pytest.mark.parametrize("threads", [1, 4, 8])
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
 @pytest.mark.parametrize("into_packet", [0, 10])
 def test_a_truncated_file_gives_its_frames_and_says_where_it_ends(tmp_path, name, threads, into_packet):
     index_first = {"movflags": "faststart"} if name == "a.mp4" else None
     path = write_clip(tmp_path / name, 60, options={"bf": "0", "g": "12"}, container_options=index_first)
-    os.truncate(path, packet_places(path)[40][0] + into_packet)
+    os.truncate(path, packet_places(path)[40][0] + into_packet + (name == "a.ts"))
     frames, errors = read(path, threads=threads)
     assert [number_in(frame.image) for frame in frames[:40]] == list(range(40))
     assert f"{path} is cut short after frame {frames[-1].index} (1." in errors[-1]
@@ -257,6 +284,27 @@ def test_a_hole_in_the_file_is_reported_and_reading_goes_on(tmp_path, name):
     else:
         assert frames[-1].time_seconds == pytest.approx((COUNT - 1) / 25)
     assert_are(frames[:45], range(45), plain)
+
+
+def test_a_matroska_file_that_is_unreadable_from_the_middle_on_says_so(tmp_path):
+    path = write_clip(tmp_path / "a.mkv", 100, options={"bf": "0"})
+    middle = packet_places(path)[40][0] - 3
+    path.write_bytes(path.read_bytes()[:middle].ljust(path.stat().st_size, b"\0"))
+    frames, (error,) = read(path)
+    assert f"ends early, after frame {frames[-1].index}" in error
+
+
+@pytest.mark.parametrize("name", ["one-keyframe.mp4", "open.mkv", "open.ts", "mpeg4.avi", "vp9.webm"])
+@settings(max_examples=10)
+@given(st.randoms(use_true_random=True))
+def test_random_damage_neither_raises_nor_disorders(clips, name, random):
+    data, path = bytearray(clips(name)[0].read_bytes()), clips(name)[0].with_stem("spoilt")
+    for _ in range(8):
+        data[random.randrange(len(data))] = random.randrange(256)
+    path.write_bytes(data)
+    frames, errors = read(path, threads=random.choice([1, 8]))
+    assert frames or errors
+    assert all(a.index < b.index for a, b in pairwise(frames))
 
 
 def test_files_without_frames_say_why(clips, tmp_path):

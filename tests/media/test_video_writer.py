@@ -98,6 +98,18 @@ def test_sound_is_kept_in_step(talkies, tmp_path, name, suffix, start, end, ever
     assert sound_end == pytest.approx(end - start, abs=0.05)
 
 
+@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
+def test_a_phone_clip_keeps_its_stereo_sound(testdata, tmp_path, suffix):
+    source = testdata / "awkward/video/VID_20191220_170832.mp4"
+    loudness = []
+    for path in (source, copy(source, tmp_path / f"a{suffix}", every=20)):
+        with av.open(path) as container:
+            samples = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)])
+        loudness.append(samples[:, 4800:67200].std(axis=1))
+    assert loudness[1] == pytest.approx(loudness[0], rel=0.1)
+    assert len(loudness[1]) == 2
+
+
 @pytest.mark.parametrize("suffix", VIDEO_SUFFIXES)
 def test_colours_survive_and_are_tagged(tmp_path, suffix):
     image = np.full((720, 1280, 3), (30, 60, 200), np.uint8)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -24,7 +24,7 @@ class Soundtrack:
     ) -> None:
         self._source = source
         self._output = output
-        self._input: Any = source.streams.best("audio")
+        self._input = cast(Any, source.streams.best("audio"))
         self._zero_seconds = zero_seconds
         self._copying = self._input.codec_context.name == codec == "aac" and bool(
             self._input.codec_context.extradata

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator
+from contextlib import suppress
 from typing import NamedTuple
 
 import av
@@ -84,11 +85,11 @@ def _arrivals(container: InputContainer) -> Generator[Arrival, None, None]:
         else None
     )
     presentation, previous, due = None, None, time.monotonic()
-    for packet in demux(container, stream):
-        try:
-            frames = [frame for frame in codec.decode(packet) if not frame.is_corrupt]
-        except av.FFmpegError:
-            frames = []
+    for packet in demux(container):  # all streams, so that sound alone does not pass for a working camera
+        frames = []
+        if packet.stream is stream:
+            with suppress(av.FFmpegError):
+                frames = [frame for frame in codec.decode(packet) if not frame.is_corrupt]
         if not frames:
             yield Arrival(None)
         for frame in frames:

@@ -12,7 +12,6 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from vision_trt.errors import SourceError
-from vision_trt.limits import MAX_PIXELS
 from vision_trt.media.addresses import printable, scheme
 
 # A playlist on disk must not reach the network, nor one from the network the disk.
@@ -42,7 +41,6 @@ def open_container(source: Path | str, timeout_seconds: float | None = None) -> 
             container = av.open(
                 target,
                 container_options=options,
-                options={"max_pixels": str(MAX_PIXELS)},
                 timeout=timeout_seconds,
                 metadata_errors="replace",
             )
@@ -82,7 +80,7 @@ def demux(container: InputContainer, *streams: Any) -> Iterator[Any]:
 
 
 def has_flag(container: InputContainer, name: str) -> bool:
-    return bool(container.format.flags & av.format.Flags[name].value)
+    return bool(container.format.flags & getattr(av.format.Flags, name).value)
 
 
 def describe(error: av.FFmpegError) -> str:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 5.0
 _STOP_CHECK_SECONDS = 0.05
+_JUMP_SECONDS = 10  # a stamp this far ahead of the wall clock is a reset
 
 
 class LiveFeed(ClockedFeed):
@@ -74,46 +75,66 @@ class LiveFeed(ClockedFeed):
             box.end(StopIteration())
 
     def _keep_connected(self, box: "_Mailbox") -> None:
-        picker = Picker(self.selection)
-        index, seconds, pause = 0, -1.0, _FIRST_PAUSE_SECONDS
-        first_arrival = last_arrival = None
+        picker, clock, pause = Picker(self.selection), _Clock(), _FIRST_PAUSE_SECONDS
         while True:
-            offset, problem = None, f"{self.name} sent no more frames."
+            problem = f"{self.name} sent no more frames."
             try:
                 with closing(connect(self._source, self.name, self._timeout_seconds)) as arrivals:
                     for picture, stamp, rate in arrivals:
-                        if box.abandoned.is_set():
+                        if picture:
+                            pause = _FIRST_PAUSE_SECONDS
+                            self.frame_rate = rate / self.selection.every if rate else None
+                            clock.tick(stamp)
+                            if picker.wants(clock.index, clock.seconds):
+                                frame = Frame(self.name, clock.index, clock.seconds, picture, self)
+                                self.dropped += box.put(frame)
+                        if picker.finished or box.abandoned.is_set():
                             return
-                        if picture is None:
-                            continue
-                        last_arrival, pause = time.monotonic(), _FIRST_PAUSE_SECONDS
-                        first_arrival = first_arrival or last_arrival
-                        elapsed = last_arrival - first_arrival
-                        # The source's clock is steadier than ours, but starts anew with each connection.
-                        stamp = elapsed if stamp is None else stamp
-                        if offset is None or not seconds < stamp + offset < max(seconds, elapsed) + 10:
-                            offset = max(elapsed, seconds + 1e-3) - stamp
-                        seconds = stamp + offset
-                        self.frame_rate = rate / self.selection.every if rate else None
-                        if picker.wants(index, seconds):
-                            self.dropped += box.put(Frame(self.name, index, seconds, picture, self))
-                        if picker.finished:
-                            return
-                        index += 1
             except SourceError as error:
                 problem = str(error)
-            if last_arrival is None:
+            except FiniteSource as finite:
+                if clock.index < 0:
+                    raise
+                finite.container.close()
+                return  # the broadcast is over, and this is its recording
+            if clock.index < 0:
                 raise SourceError(problem)
-            if time.monotonic() - last_arrival >= self._reconnect_seconds:
+            if time.monotonic() - clock.last_arrival >= self._reconnect_seconds:
                 raise SourceError(
-                    f"Lost {self.name} after frame {index - 1}, and it did not come back within "
+                    f"Lost {self.name} after frame {clock.index}, and it did not come back within "
                     f"{self._reconnect_seconds:g} s. {problem}"
                 )
             if pause == _FIRST_PAUSE_SECONDS:
                 log.warning("%s Reconnecting.", problem)
             if box.abandoned.wait(pause):
                 return
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            clock.offset, pause = None, min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+class _Clock:
+    """Numbers and times frames across connections.
+
+    A source's stamps are steadier than arrival times, but start anew with each connection and may jump.
+    """
+
+    def __init__(self) -> None:
+        self.index = -1
+        self.seconds = -1.0
+        self.offset: float | None = None  # from the stamps to `seconds`
+        self.last_arrival = self._first_arrival = 0.0
+
+    def tick(self, stamp: float | None) -> None:
+        self.index += 1
+        self.last_arrival = time.monotonic()
+        self._first_arrival = self._first_arrival or self.last_arrival
+        elapsed = self.last_arrival - self._first_arrival
+        stamp = elapsed if stamp is None else stamp
+        if (
+            self.offset is None
+            or not self.seconds < stamp + self.offset < max(self.seconds, elapsed) + _JUMP_SECONDS
+        ):
+            self.offset = max(elapsed, self.seconds + 1e-3) - stamp
+        self.seconds = stamp + self.offset
 
 
 class _Mailbox:

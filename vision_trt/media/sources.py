@@ -101,7 +101,8 @@ def _gathered(sources: Iterable[Any]) -> list[Any]:
     items: list[Any] = []
     seen: set[int | str] = set()
     for source in sources:
-        stills, others = [], []
+        stills: list[Path] = []
+        others: list[Any] = []
         for item in _resolve(source):
             if isinstance(item, Path | int | str):
                 identity = os.path.realpath(item) if isinstance(item, Path) else item

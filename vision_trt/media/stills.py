@@ -1,5 +1,6 @@
 """Feeds of images that have no clock: files, and arrays from the caller."""
 
+import os
 import threading
 from collections.abc import Generator, Iterable, Sized
 from contextlib import closing
@@ -68,6 +69,7 @@ class ArrayFeed(Feed):
             except SourceError as error:
                 yield error
             else:
-                yield Frame(self.name, index, None, picture, self)
+                source = os.fspath(image) if isinstance(image, str | os.PathLike) else self.name
+                yield Frame(source, index, None, picture, self)
             if stop.is_set():
                 return

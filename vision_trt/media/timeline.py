@@ -16,7 +16,6 @@ from vision_trt.media.container import demux, describe, has_flag, video_stream
 from vision_trt.media.damage import Holes
 
 _REORDER_PACKETS = 32  # twice the furthest that a codec moves a frame
-_INTERLACED = range(2, 6)  # FFmpeg's field orders
 _JUMP_SECONDS = 10  # forward, in a format whose clock may be reset: the same as FFmpeg's own threshold
 
 
@@ -55,7 +54,8 @@ class Timeline:
         # AVI, raw streams and MP4s made from them stamp B-frames in decoding order, or not at all.
         self.stamps_give_order = not codec.has_b_frames or (None not in stamps and stamps != sorted(stamps))
         # Interlaced H.264 may spend a packet on each field, and VP8 some on frames that it never shows.
-        split = codec.name == "vp8" or (codec.name == "h264" and codec.field_order in _INTERLACED)
+        first_frames = self._trial(self._head[:2]) if codec.name == "h264" else []
+        split = codec.name == "vp8" or any(frame.interlaced_frame for frame in first_frames)
         self.numbers_are_final = self.stamps_give_order and not split
         self._origin = self._first_stamp()
         self.origin_seconds = float(self._origin * self._tick)
@@ -90,12 +90,18 @@ class Timeline:
         if shown[0] == min(shown) or self._head[0].is_discard or not self.stamps_give_order:
             return int(min(shown))
         # Frames that are shown before the first keyframe may lean on a part that was cut off.
-        codec, decoded = self.stream.codec_context, []
-        for packet in (*self._head, None):
+        return int(
+            min([shown[0], *(frame.pts for frame in self._trial(self._head) if frame.pts is not None)])
+        )
+
+    def _trial(self, packets: list[Any]) -> list[av.VideoFrame]:
+        """Decode a few packets, and leave the decoder as it was."""
+        codec, frames = self.stream.codec_context, []
+        for packet in (*packets, None):
             with suppress(av.FFmpegError):
-                decoded += [frame.pts for frame in codec.decode(packet) if frame.pts is not None]
+                frames += codec.decode(packet)
         codec.flush_buffers()
-        return int(min([shown[0], *decoded]))
+        return frames
 
     def _seek(self, origin: int, seconds: float) -> tuple[int, Iterator[Any]] | None:
         """Jump where the file lists every frame, so that those passed over can be counted: in MP4 and MOV."""
