@@ -26,6 +26,7 @@ _NAMES_BY_MODULE = {
     "geometry": "estimate_homography estimate_pose",
     "tracking.bytetrack": "ByteTrack",
     "tracking.points": "PointTracker",
+    "interop": "to_supervision from_supervision to_opencv",
     "drawing": "draw draw_matches",
     "pipeline.pipeline": "Pipeline",
 }
