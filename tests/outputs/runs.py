@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import threading
+import time
 from itertools import zip_longest
 from pathlib import Path
 
@@ -57,3 +58,10 @@ def tree(folder="."):
 
 def records(path="out.jsonl"):
     return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -9,7 +9,7 @@ import pytest
 
 import vision_trt as vt
 from tests.clips import read_clip
-from tests.outputs.runs import make, objects, records, run, tree
+from tests.outputs.runs import eventually, make, objects, records, run, tree
 from vision_trt.media.sources import open_feeds
 from vision_trt.outputs.annotated import VideoSink
 from vision_trt.outputs.outputs import Outputs
@@ -17,13 +17,6 @@ from vision_trt.outputs.outputs import Outputs
 
 def frames_of(feed):
     return [dataclasses.replace(f, results={"objects": objects()}) for f in feed.frames(threading.Event())]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_a_line_reaches_the_disk_without_waiting_for_the_next_frame():

@@ -40,6 +40,11 @@ def test_outputs_are_named_by_the_documented_rule(inputs, target, expected):
     assert [name for name in tree() if name not in inputs.split()] == expected.split()
 
 
+def test_a_name_that_becomes_a_folder_is_announced(caplog):
+    run(make("a.png", "b.png"), ["plain/", "one.mp4", "many.jpg"])
+    assert caplog.messages == ["The files of many.jpg go into the folder many/."]
+
+
 def test_arrays_give_an_image_or_a_video():
     image = np.zeros((64, 96, 3), np.uint8)
     run(image, "one.png")

@@ -1,5 +1,6 @@
 """Formats with files of their own for each input. They share no state, so any process can write a feed's."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -45,6 +46,10 @@ class SeparateSink(Sink):
         self.finished = {item for item in stored if not marker_path(self.paths[item]).exists()}
 
     def open(self) -> None:
+        if self.folder != self.path and self.path not in self.paths.values():
+            logging.getLogger(__name__).warning(
+                f"The files of {self.path} go into the folder {self.folder}/."
+            )
         # All at once: were this run stopped, a later resume would take an older run's files for its own.
         for item in set(self.inputs) - self.finished:
             for file in self.stored_files(item):

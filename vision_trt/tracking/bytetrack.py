@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from vision_trt.errors import InputError
 from vision_trt.frames import Frame, Picture
 from vision_trt.limits import check_range
 from vision_trt.results.detections import Detections
-from vision_trt.results.rows import take
 from vision_trt.tracking import kalman
 from vision_trt.tracking.assignment import best_pairs, box_iou
 
@@ -132,15 +131,7 @@ class _Tracks:
         if not is_first:  # nothing came before the first frame that could confirm its tracks
             tracks = track_of[shown]
             shown = shown[(self._ids[tracks] > 0) | (self._score_sums[tracks] >= _CONFIRMING_SCORE)]
-        return Detections(
-            found.xyxy[shown],
-            found.confidence[shown],
-            found.class_id[shown],
-            found.names,
-            take(found.masks, shown),
-            take(found.keypoints, shown),
-            self._confirm(track_of[shown]),
-        )
+        return replace(found[shown], tracker_id=self._confirm(track_of[shown]))
 
     def _advance(self, time_seconds: float | None) -> Array:
         """Move the tracks to this time and end the lost ones. Flags those seen in the frame before."""
