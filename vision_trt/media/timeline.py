@@ -16,6 +16,7 @@ from vision_trt.media.container import demux, describe, has_flag, video_stream
 from vision_trt.media.damage import Holes
 
 _REORDER_PACKETS = 32  # twice the furthest that a codec moves a frame
+_PROGRESSIVE = 1  # FFmpeg's number for that field order
 _JUMP_SECONDS = 10  # forward, in a format whose clock may be reset: the same as FFmpeg's own threshold
 
 
@@ -54,7 +55,8 @@ class Timeline:
         # AVI, raw streams and MP4s made from them stamp B-frames in decoding order, or not at all.
         self.stamps_give_order = not codec.has_b_frames or (None not in stamps and stamps != sorted(stamps))
         # Interlaced H.264 may spend a packet on each field, and VP8 some on frames that it never shows.
-        first_frames = self._trial(self._head[:2]) if codec.name == "h264" else []
+        is_progressive = getattr(codec, "field_order", None) == _PROGRESSIVE  # PyAV 17 does not say
+        first_frames = self._trial(self._head[:2]) if codec.name == "h264" and not is_progressive else []
         split = codec.name == "vp8" or any(frame.interlaced_frame for frame in first_frames)
         self.numbers_are_final = self.stamps_give_order and not split
         self._origin = self._first_stamp()
