@@ -1,0 +1,1 @@
+"""Matchers: which points of two images are the same."""

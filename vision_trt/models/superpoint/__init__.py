@@ -1,0 +1,1 @@
+"""SuperPoint (DeTone and others, 2018): keypoints and their descriptors."""
