@@ -62,7 +62,7 @@ def test_an_unreadable_file_is_named_and_the_status_says_so(cli, tmp_path):
         ("detect a.png -m m.onnx --size big", "--size is 'big'"),
         ("detect a.png -m m.onnx --classes cat", "no class 'cat'"),
         ("detect a.png -m m.onnx --device tpu", "device is 'tpu'"),
-        ("build m.onnx -o m.onnx --overwrite", "the model itself"),
+        ("build m.onnx -o m.onnx --overwrite", "also an input"),
         ("build m.onnx -o a.png", "--overwrite"),
         ("build m.onnx --shape x=1,2", "--shape is"),
     ],

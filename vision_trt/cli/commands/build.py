@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vision_trt.cli import options as shared
-from vision_trt.errors import InputError, ModelError, OutputError
+from vision_trt.errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from vision_trt.runtime.backend import Profile
@@ -45,13 +45,13 @@ def build(
     batch: Annotated[int, typer.Option(help="The largest batch of a YOLO or SuperPoint engine.")] = 8,
 ) -> None:
     """Build a TensorRT engine that loads with no other file."""
+    from vision_trt.cli.files import check_output, write_output
     from vision_trt.models.zoo import resolve_model
-    from vision_trt.runtime.cache import write_atomically
     from vision_trt.runtime.export import build_plan
 
     path, profiles = resolve_model(model), [dict(map(_parse_shape, shape))] if shape else []
     output = output or Path(path.with_suffix(".plan" if bare else ".engine").name)
-    _check_output(output, path, overwrite)
+    check_output(output, [path], overwrite)
     fusing = {
         "layout": layout,
         "names": names,
@@ -61,11 +61,7 @@ def build(
     }
     recipe = None if raw or shape else _fused(path, fusing)
     plan = build_plan(*(recipe or _as_it_is(path, profiles)), precision, device)
-    _check_output(output, path, overwrite)  # the build may have taken minutes
-    try:
-        write_atomically(output, plan.data if bare else plan.pack())
-    except OSError as error:
-        raise OutputError(f"Cannot write {output}: {error.strerror}.") from error
+    write_output(output, plan.data if bare else plan.pack(), overwrite)
     typer.echo(f"Wrote {output}, for {plan.metadata['built_for']}.", err=True)
 
 
@@ -102,12 +98,3 @@ def _parse_shape(text: str) -> tuple[str, list[list[int]]]:
     if not name or len(parts) not in (1, 3) or not all(side.isdecimal() for part in parts for side in part):
         raise InputError(f"--shape is {text!r}; give INPUT=1x3x64 or INPUT=1x3x32:1x3x64:8x3x99.")
     return name, [[int(side) for side in part] for part in parts] * (3 // len(parts))
-
-
-def _check_output(output: Path, model: Path, overwrite: bool) -> None:
-    if output.is_dir() or not output.parent.is_dir():
-        raise OutputError(f"Cannot write {output}; name a file in a folder that exists.")
-    if output.exists() and output.samefile(model):
-        raise OutputError(f"{output} is the model itself; choose another output.")
-    if output.exists() and not overwrite:
-        raise OutputError(f"{output} exists. Choose another name, or give --overwrite.")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from vision_trt.arrays import PathLike
+from vision_trt.arrays import PathLike, Shape
 from vision_trt.errors import InputError, ModelError
 from vision_trt.frames import Picture
 from vision_trt.limits import MAX_DETECTIONS, check_count, check_range
@@ -19,6 +19,7 @@ from vision_trt.models.yolo.request import Request
 from vision_trt.models.zoo import resolve_model
 from vision_trt.results.detections import Detections
 from vision_trt.runtime.backend import Profile
+from vision_trt.runtime.engine import Engine
 from vision_trt.runtime.network import Network
 
 
@@ -74,7 +75,7 @@ class YOLO(ImageModel[Detections]):
         d = self.description
         by_canvas: dict[tuple[int, int], list[tuple[int, Letterbox]]] = {}
         for position, picture in enumerate(pictures):
-            box = letterbox(d.fit, (picture.width, picture.height), (d.width, d.height), d.stride)
+            box = self._letterbox(picture)
             by_canvas.setdefault(box.canvas, []).append((position, box))
         results: dict[int, Detections] = {}
         for (width, height), members in by_canvas.items():
@@ -94,6 +95,10 @@ class YOLO(ImageModel[Detections]):
                             )
         return [results[position] for position in range(len(pictures))]
 
+    def workload(self, picture: Picture, count: int) -> tuple[Engine, dict[str, Shape]]:
+        width, height = self._letterbox(picture).canvas
+        return self.engine, {IMAGE: (count, height, width, self.description.channels)}
+
     def recipe(self) -> tuple[Network, list[Profile]]:
         """The fused graph, with all that loading its engine needs, and its profiles."""
         network = self._chain[0]
@@ -108,6 +113,10 @@ class YOLO(ImageModel[Detections]):
     def __repr__(self) -> str:
         d = self.description
         return f"YOLO({d.layout}, {d.height}x{d.width}, {d.class_count or 'unnamed'} classes, {self.device})"
+
+    def _letterbox(self, picture: Picture) -> Letterbox:
+        d = self.description
+        return letterbox(d.fit, (picture.width, picture.height), (d.width, d.height), d.stride)
 
     def _changed(self, **options: Any) -> Filter:
         changes = {name: value for name, value in options.items() if value is not None}
