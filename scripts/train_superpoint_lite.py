@@ -30,7 +30,7 @@ PHOTO_SHARE = 0.25
 DETECTOR_WEIGHT = 7
 TAUGHT_SHARE = 0.05  # of the steps: the first ones take their keypoints from a classical detector
 FROZEN_SHARE = 0.1  # of the steps: the last ones use the batch norm statistics that get exported
-METADATA = {"threshold": "0.0005", "sampling": "centres", "license": "Apache-2.0"}
+METADATA = {"threshold": "0.005", "sampling": "centres", "license": "Apache-2.0"}
 
 
 def draw_batch(rng: Generator, photos: Sequence[Image], scenes: Sequence[Image]) -> list[Pair]:
