@@ -35,12 +35,12 @@ def test_weak_boxes_continue_tracks_and_start_none():
     assert ids(tracker, boxes(50, score=0.05)) == []
 
 
-@pytest.mark.parametrize(("score", "frames"), [(0.9, 2), (0.5, 3), (0.26, 5)])
-def test_a_new_object_gets_its_id_once_its_scores_confirm_it(score, frames):
+@pytest.mark.parametrize(("score", "second"), [(0.9, [1]), (0.35, [1]), (0.28, [])])
+def test_a_new_object_gets_its_id_on_its_second_frame_if_score_times_iou_allows(score, second):
     tracker = vt.ByteTrack()
     tracker.update(boxes(500)[:0])
     tracker.update(boxes(500))  # a false alarm uses no id
-    assert [ids(tracker, boxes(0, score=score)) for _ in range(frames)] == [[]] * (frames - 1) + [[1]]
+    assert [ids(tracker, boxes(0, score=score)) for _ in range(2)] == [[], second]
 
 
 @pytest.mark.parametrize(("hidden_seconds", "expected"), [(0.8, [1]), (1.3, [2])])

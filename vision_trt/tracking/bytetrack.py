@@ -19,10 +19,9 @@ from vision_trt.tracking.assignment import best_pairs, box_iou
 
 _STEP_SECONDS = 1 / 30
 _USUAL_CONFIDENCE = 0.25  # the detector's default
-# The least IoU of a match: for a confident box, for a weak box, and for a track not yet confirmed.
-_CONFIDENT_IOU, _WEAK_IOU, _NEW_IOU = 0.2, 0.5, 0.3
-# ByteTrack as published confirms a track by two boxes that score 0.6. Weaker ones must add up to as much.
-_CONFIRMING_SCORE = 2 * 0.6
+# The least IoU of a weak box's match. A confident box's IoU is first multiplied by its score, and must then
+# reach the first figure for a confirmed track, and the last for a new one.
+_CONFIDENT_FIT, _WEAK_IOU, _NEW_FIT = 0.2, 0.5, 0.3
 
 
 class ByteTrack:
@@ -105,7 +104,6 @@ class _Tracks:
         self._ids = np.empty(0, np.int64)  # 0 until the track is confirmed
         self._classes = np.empty(0, np.int64)
         self._unseen_seconds = np.empty(0)
-        self._score_sums = np.empty(0)
         self._last_id = 0
         self._time: float | None = None
         self._interval: float | None = None  # between the last two frames; 0 after the first of a timed run
@@ -124,13 +122,10 @@ class _Tracks:
         tracks = track_of[is_matched]
         self._state[:, tracks] = kalman.correct(self._state.take(tracks, axis=1), measured[is_matched])
         self._unseen_seconds[tracks] = 0
-        self._score_sums[tracks] += found.confidence[is_matched]
         if len(born := (is_confident & ~is_matched).nonzero()[0]):
-            track_of[born] = self._add(measured[born], found.class_id[born], found.confidence[born])
-        shown = (track_of >= 0).nonzero()[0]
-        if not is_first:  # nothing came before the first frame that could confirm its tracks
-            tracks = track_of[shown]
-            shown = shown[(self._ids[tracks] > 0) | (self._score_sums[tracks] >= _CONFIRMING_SCORE)]
+            track_of[born] = self._add(measured[born], found.class_id[born])
+        # A second sighting confirms a track. Nothing came before the first frame, so there one is enough.
+        shown = (track_of >= 0 if is_first else is_matched).nonzero()[0]
         return replace(found[shown], tracker_id=self._confirm(track_of[shown]))
 
     def _advance(self, time_seconds: float | None) -> Array:
@@ -147,12 +142,8 @@ class _Tracks:
         self._unseen_seconds += interval
         alive = (self._unseen_seconds <= patience + 1e-6) & (was_seen | (self._ids > 0))
         if not alive.all():
-            self._state, self._ids, self._classes = (
-                self._state[:, alive],
-                self._ids[alive],
-                self._classes[alive],
-            )
-            self._unseen_seconds, self._score_sums = self._unseen_seconds[alive], self._score_sums[alive]
+            self._state, self._ids = self._state[:, alive], self._ids[alive]
+            self._classes, self._unseen_seconds = self._classes[alive], self._unseen_seconds[alive]
             was_seen = was_seen[alive]
         self._state[1, :, 3] *= was_seen  # a hidden box would grow or shrink without end
         self._state = kalman.predict(self._state, interval / _STEP_SECONDS)
@@ -160,27 +151,25 @@ class _Tracks:
 
     def _associate(self, found: Detections, is_confident: Array, was_seen: Array) -> Array:
         """Each box's track, or -1."""
-        overlap = box_iou(kalman.corners(self._state), found.xyxy) * (
-            self._classes[:, None] == found.class_id
-        )
+        fit = box_iou(kalman.corners(self._state), found.xyxy) * (self._classes[:, None] == found.class_id)
+        fit *= np.where(is_confident, found.confidence, 1)
         is_confirmed, is_weak = self._ids > 0, ~is_confident & (found.confidence >= self._low_confidence)
         track_of, is_free = np.full(len(found), -1), np.ones(len(self._ids), bool)
-        for tracks, boxes, least_iou in (
-            (is_confirmed, is_confident, _CONFIDENT_IOU),
+        for tracks, boxes, least in (
+            (is_confirmed, is_confident, _CONFIDENT_FIT),
             (is_confirmed & was_seen, is_weak, _WEAK_IOU),
-            (~is_confirmed, is_confident, _NEW_IOU),
+            (~is_confirmed, is_confident, _NEW_FIT),
         ):
-            rows, columns = best_pairs(overlap, least_iou, tracks & is_free, boxes & (track_of < 0))
+            rows, columns = best_pairs(fit, least, tracks & is_free, boxes & (track_of < 0))
             track_of[columns], is_free[rows] = rows, False
         return track_of
 
-    def _add(self, measured: Array, classes: Array, scores: Array) -> Array:
+    def _add(self, measured: Array, classes: Array) -> Array:
         count = len(self._ids)
         self._state = np.concatenate([self._state, kalman.start(measured)], axis=1)
         self._ids = np.concatenate([self._ids, np.zeros_like(classes)])
         self._classes = np.concatenate([self._classes, classes])
         self._unseen_seconds = np.concatenate([self._unseen_seconds, np.zeros(len(classes))])
-        self._score_sums = np.concatenate([self._score_sums, scores])
         return np.arange(count, len(self._ids))
 
     def _confirm(self, tracks: Array) -> Array:
