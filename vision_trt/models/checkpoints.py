@@ -1,4 +1,4 @@
-"""Read the tensors of `.pth`, `.pt` and `.safetensors` files, without PyTorch and without running their code."""
+"""Read the tensors of `.pth`, `.pt` and `.safetensors` files, without PyTorch or running their code."""
 
 import io
 import math
@@ -134,10 +134,11 @@ def _unzipped(data: bytes, name: str) -> tuple[Any, dict[str, Any]]:
     file = io.BytesIO(data)
     if _Unpickler(file, name).load() != _OLD_FORMAT_MAGIC:
         raise ValueError("torch.save did not write it")
-    _version, _system, main, keys = (_Unpickler(file, name) for _ in range(4))
-    content = [unpickler.load() for unpickler in (_version, _system, main)][-1]
-    storages = {}
-    for key in keys.load():
+    for _ in ("its version", "its system"):
+        _Unpickler(file, name).load()
+    main = _Unpickler(file, name)
+    content, storages = main.load(), {}
+    for key in _Unpickler(file, name).load():
         size = int.from_bytes(file.read(8), "little") * np.dtype(main.types[key]).itemsize
         storages[key] = file.read(size)
     return content, storages

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from vision_trt.arrays import Array
+from vision_trt.errors import InputError
 from vision_trt.results.rows import row_numbers, set_rows, take
 
 
@@ -33,6 +34,21 @@ class Features:
         set_rows(self, "descriptors", np.float32, (count, None))
         set_rows(self, "tracker_id", np.int64, (count,))
         set_rows(self, "trails", np.float32, (count, None, 2))
+        try:
+            width, height = map(int, self.image_size)
+        except (TypeError, ValueError, OverflowError):
+            width = height = 0
+        if min(width, height) < 1:
+            raise InputError(f"Features.image_size is {self.image_size!r}; give (width, height) in pixels.")
+        object.__setattr__(self, "image_size", (width, height))
+
+    def outside(self, boxes_xyxy: Array) -> Features:
+        """The points that lie in none of the (N, 4) boxes: `features.outside(found.xyxy)`."""
+        x, y = self.keypoints.T
+        inside = np.zeros(len(self), bool)
+        for left, top, right, bottom in np.reshape(boxes_xyxy, (-1, 4)):
+            inside |= (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
+        return self[~inside]
 
     def __len__(self) -> int:
         return len(self.keypoints)
@@ -62,6 +78,12 @@ class Matches:
     def __post_init__(self) -> None:
         set_rows(self, "indices", np.int64, (None, 2))
         set_rows(self, "scores", np.float32, (len(self.indices),))
+
+    def points(self, first: Features, second: Features) -> tuple[Array, Array]:
+        """The matched keypoints of each image, (M, 2), row for row."""
+        if len(self) and (self.indices.max(axis=0) >= (len(first), len(second))).any():
+            raise InputError(f"These matches are not of {first} and {second}; give those, in their order.")
+        return first.keypoints[self.indices[:, 0]], second.keypoints[self.indices[:, 1]]
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -63,8 +63,9 @@ class LightGlue(Matcher):
         super()._check(pair)
         if all(pair) and pair[0].descriptors.shape[1] != self.descriptor_width:
             raise InputError(
-                f"{self._graph.name} was trained on descriptors of {self.descriptor_width} numbers, and these "
-                f"have {pair[0].descriptors.shape[1]}. Use its own extractor, or the nearest-neighbour matcher."
+                f"{self._graph.name} was trained on descriptors of {self.descriptor_width} numbers, and "
+                f"these have {pair[0].descriptors.shape[1]}. Use its own extractor, or match by nearest "
+                "neighbours."
             )
 
     def _rules(self, options: Mapping[str, Any]) -> tuple[Placer, Chooser]:

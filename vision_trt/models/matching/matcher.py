@@ -162,7 +162,7 @@ class Matcher(Model):
 
 
 def _padded(count: int) -> int:
-    """Counts that are alike get one shape, so that a CUDA graph can be replayed. It adds a quarter at most."""
+    """Counts that are alike get one shape, so that a CUDA graph can be replayed."""
     step = max(_STEP, 1 << (count - 1).bit_length() >> 3)
     return count + -count % step
 

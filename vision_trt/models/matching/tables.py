@@ -17,6 +17,7 @@ def both_sides(
 def add_partners(table: Tensor, scores: Tensor, forward: Tensor, columns: str = "columns") -> None:
     """From `table` (B, N, M), and its rows' `scores` and best columns, (B, N)."""
     g = table.graph
+    _, backward = table.transpose(0, 2, 1).topk(1, axis=2)  # ArgMax down the columns is far slower
     g.output(SCORES, scores, ("batch", "rows"))
     g.output(FORWARD, forward.cast(np.int32), ("batch", "rows"))
-    g.output(BACKWARD, table.argmax(1).cast(np.int32), ("batch", columns))
+    g.output(BACKWARD, backward.squeeze(2).cast(np.int32), ("batch", columns))

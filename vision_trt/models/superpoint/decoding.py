@@ -77,7 +77,7 @@ def _pooled(x: Tensor, side: int) -> Tensor:
 
 
 def _spread(blocks: Tensor) -> Tensor:
-    """A point's score plus the number of quadtree squares that it leads, so large squares are served first."""
+    """A point's score plus the number of quadtree squares that it leads, so large squares come first."""
     g, merits = blocks.graph, blocks
     largest = 2**_SPREAD_LEVELS
     best = blocks.op("Pad", [0] * 6 + [largest - 1] * 2)  # so that part squares count

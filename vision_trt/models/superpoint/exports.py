@@ -45,7 +45,8 @@ def study(engine: Engine, name: str, usual: tuple[int, ...]) -> Dense | Sparse:
     if found is None:
         raise ModelError(
             f"{name} is {engine}, not a SuperPoint. That gives logits (B, 65, H/8, W/8) or scores (B, H, W) "
-            "with descriptors (B, D, H/8, W/8); or keypoints (B, K, 2), scores (B, K) and descriptors (B, K, D)."
+            "with descriptors (B, D, H/8, W/8); or keypoints (B, K, 2), scores (B, K) and "
+            "descriptors (B, K, D)."
         )
     return found
 

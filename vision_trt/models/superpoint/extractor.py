@@ -112,7 +112,7 @@ class SuperPoint(ImageModel[Features]):
         return self._engines.get(tier, self._open)
 
     def recipe(self) -> tuple[Network, list[Profile]]:
-        """The fused graph, with all that loading its engine needs, and its profiles for sizes up to `size`."""
+        """The fused graph, with all that loading its engine needs, and its profiles up to `size`."""
         if self._is_prebuilt:
             raise ModelError("This model is an engine already; give its weights or its ONNX file.")
         d = replace(self.description, threshold=self.threshold)

@@ -30,7 +30,7 @@ def as_limit(size: Any) -> Size | None:
 
 @dataclass(frozen=True)
 class Sizes:
-    """The range that a network takes. Images are resized into it and never padded, which would change them."""
+    """The range that a network takes. Images are resized into it; padding would change the answers."""
 
     smallest: Size
     largest: Size

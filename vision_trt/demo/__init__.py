@@ -1,0 +1,1 @@
+"""The first run: point tracks with the bundled weights, and no network."""
