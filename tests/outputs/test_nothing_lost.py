@@ -86,6 +86,8 @@ def test_after_a_kill_the_outputs_can_be_read_and_resumed(inputs):
     assert Path("o.jsonl").read_text().count("\n") >= 200
     assert playable_frames("out/long.mp4") >= 100
     finished_at = Path("out/short.mp4").stat().st_mtime_ns
+    with detect(*inputs, *FILES, "--resume", "--confidence", "0.5") as process:
+        assert "begun with confidence 0.25, not 0.5" in process.communicate(timeout=60)[1]
     with detect(*inputs, *FILES, "--resume") as process:
         assert process.wait(120) == 0, process.stderr.read()
     assert Path("out/short.mp4").stat().st_mtime_ns == finished_at

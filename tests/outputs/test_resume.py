@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import h5py
@@ -14,7 +13,7 @@ TARGETS = ["o.jsonl", "o.csv", "o.json", "o.h5", "mot.txt", "labels.yolo", "draw
 
 
 def contents(folder):
-    """What each file holds, whatever the order of its sources."""
+    """The bytes of each file, but for the formats whose layout depends on how they were written."""
 
     def content(path):
         if path.suffix == ".h5":
@@ -22,9 +21,7 @@ def contents(folder):
                 names = []
                 file.visit(names.append)
                 return names
-        if path.suffix == ".json":
-            return sorted(map(str, json.loads(path.read_text())))
-        return len(read_clip(path)) if path.suffix == ".mp4" else sorted(path.read_bytes().splitlines())
+        return len(read_clip(path)) if path.suffix == ".mp4" else path.read_bytes()
 
     return {name: content(Path(folder, name)) for name in tree(folder)}
 
@@ -102,6 +99,16 @@ def test_a_file_of_another_run_or_program_is_refused_and_kept(target):
     with pytest.raises(vt.OutputError, match=target):
         run("a.png", target, RESULTS, resume=True)
     assert Path(target).read_text() == '[{"mine": 1}]\n'
+
+
+def test_other_settings_cannot_continue_an_interrupted_file():
+    sources, settings = make("a.png", "b.png", "c.png"), {"model": Path("m.onnx"), "size": (32, 64)}
+    for given in (settings, None):  # a run that states none keeps those on record
+        with pytest.raises(KeyboardInterrupt):
+            run(sources, "o.csv", interrupt_after=1, resume=True, settings=given)
+    with pytest.raises(vt.OutputError, match=r"begun with model m\.onnx, not n\.onnx"):
+        run(sources, "o.csv", resume=True, settings=settings | {"model": "n.onnx"})
+    assert run(sources, "o.csv", resume=True, settings=settings) == ["c.png"]
 
 
 def test_a_newer_journal_is_refused():

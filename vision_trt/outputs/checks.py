@@ -23,13 +23,18 @@ def check_places(sinks: Sequence[Sink]) -> None:
     for path, real in zip(paths, real_paths, strict=True):
         if uses[real] > 1:
             raise OutputError(f"{path} would be written twice; give each output its own name.")
-    for folder in {path.parent for sink in sinks if not _is_pipe(sink) for path in sink.files}:
-        existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    for path in {path.parent: path for sink in sinks if not _is_pipe(sink) for path in sink.files}.values():
+        existing = existing_folder(path)
         try:
             tempfile.TemporaryFile(dir=existing).close()  # permission bits do not show a read-only mount
         except OSError as error:
             reason = error.strerror if existing.is_dir() else "it is not a folder"
             raise OutputError(f"Cannot write in {existing} ({reason}); choose another place.") from error
+
+
+def existing_folder(file: Path) -> Path:
+    """The nearest above it."""
+    return next(place for place in file.parents if os.path.lexists(place))
 
 
 def check_existing(sinks: Sequence[Sink], inputs: Sequence[Input], *, may_replace: bool) -> None:

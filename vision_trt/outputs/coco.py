@@ -54,30 +54,24 @@ class CocoSink(LinesSink):
 
     title = "COCO results"
     header = b"["
+    separator = b","
     footer = b"\n]\n"
 
     def __init__(self, path: Path, inputs: Sequence[Input]) -> None:
         super().__init__(path, inputs)
         self._image_ids = dict(zip(inputs, _image_ids(inputs), strict=True))
-        self._has_rows = False
 
     def record(self, frame: Frame, item: Input) -> bytes:
         found = self.only_result(frame, Detections)
         image_id = self._image_ids[item] if item.is_still else f"{self._image_ids[item]}/{frame.index:06d}"
         rows = coco_rows(found, image_id, usual_category_ids(found))
         place = {"source": source_text(frame.source), "frame": frame.index}
-        return b",\n".join(orjson.dumps(row | place) for row in rows)
-
-    def joined(self, record: bytes) -> bytes:
-        if not record:
-            return record
-        separator, self._has_rows = b",\n" if self._has_rows else b"\n", True
-        return separator + record
+        return self.separator.join(b"\n" + orjson.dumps(row | place) for row in rows)
 
     def read_records(self, file: BinaryIO) -> Iterator[tuple[str, bytes]]:
         for line in file:
             if row := line.strip(b" ,]\r\n"):
-                yield orjson.loads(row)["source"], row
+                yield orjson.loads(row)["source"], b"\n" + row
 
 
 def _image_ids(inputs: Sequence[Input]) -> list[int | str]:

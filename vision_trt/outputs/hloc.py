@@ -42,12 +42,12 @@ class HlocSink(SharedSink):
             if source not in self.kept:
                 del self._file[name]
 
-    def record(self, frame: Frame, item: Input) -> tuple[Input, int, Features]:
-        return item, frame.index, self.only_result(frame, Features)
+    def record(self, frame: Frame, item: Input) -> tuple[int, Features]:
+        return frame.index, self.only_result(frame, Features)
 
-    def append(self, record: tuple[Input, int, Features]) -> None:
+    def append(self, item: Input, record: tuple[int, Features]) -> None:
         self._staged.check()
-        item, index, features = record
+        index, features = record
         name, source = self._names[item], source_text(item.source)
         group = self._file.require_group(name)
         if "source" not in group.attrs:

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -22,9 +22,10 @@ _GATHER_SECONDS = 0.002
 class Lane:
     """Feeds one sink through a bounded queue. An error in it is raised by the next call."""
 
-    def __init__(self, sink: Sink, pool: Executor) -> None:
-        self.sink, self._pool = sink, pool
-        self._inputs = set(sink.inputs) - sink.finished
+    def __init__(self, sink: Sink, pool: Executor, *, is_delegate: bool = False) -> None:
+        """A delegate writes a part of a sink that another process has opened."""
+        self.sink, self._pool, self._is_delegate = sink, pool, is_delegate
+        self._opened = threading.Event()
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._room = threading.Semaphore(sink.backlog)
         self._error: BaseException | None = None
@@ -32,7 +33,7 @@ class Lane:
         self._thread = threading.Thread(target=self._run, name=f"vision-trt output {sink.path}", daemon=True)
 
     def wants(self, item: Input) -> bool:
-        return item in self._inputs
+        return item in self.sink.wanted
 
     def render(self, frame: Frame, item: Input) -> Callable[[], None]:
         """The job that stores the frame."""
@@ -42,6 +43,10 @@ class Lane:
 
     def start(self) -> None:
         self._thread.start()
+
+    def wait_until_open(self) -> None:
+        self._opened.wait()
+        self._raise_error()
 
     def put(self, job: Callable[[], None]) -> None:
         self._raise_error()
@@ -64,12 +69,15 @@ class Lane:
 
     def _run(self) -> None:
         try:
-            self.sink.open()
+            if not self._is_delegate:
+                self.sink.open()
+            self._opened.set()
             with closing(self.sink):
                 self._work()
         except BaseException as error:
             self._error = error
             self._room.release()  # the caller may be waiting for room
+            self._opened.set()
 
     def _work(self) -> None:
         flush_at: float | None = 0.0  # None while all is flushed
@@ -84,7 +92,8 @@ class Lane:
             except Empty:
                 continue
             if job is None:
-                return self.sink.flush()
+                self.sink.flush()
+                return self.sink.conclude()
             job()
             self._room.release()
             flush_at = flush_at or time.monotonic() + self.sink.flush_seconds
@@ -101,3 +110,14 @@ class Lane:
         raise OutputError(
             f"Cannot write {name}: {reason}. Check the folder and its free space."
         ) from self._error
+
+
+@contextmanager
+def running(lanes: Sequence[Lane]) -> Iterator[None]:
+    """On leaving, each lane writes what it holds and closes its sink, whatever the others raise."""
+    with ExitStack() as stack:
+        for lane in lanes:
+            stack.callback(lane.wait)
+        for lane in lanes:
+            stack.callback(lane.stop)
+        yield

@@ -4,13 +4,15 @@ import select
 import shutil
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
 from vision_trt.errors import OutputError
+from vision_trt.outputs.inputs import Input, source_key
 from vision_trt.outputs.journal import marker_path
+from vision_trt.outputs.ordering import RecordIndex
 from vision_trt.outputs.shared import STANDARD_OUTPUT, SharedSink
 
 
@@ -46,7 +48,7 @@ class LineFile:
 
     def close(self) -> None:
         """Does not flush: after a failure there would be a gap."""
-        if self._is_ours:
+        if self._is_ours and not self._file.closed:
             with self._file:
                 self._write(b"" if self._is_file else self._footer)
 
@@ -70,7 +72,14 @@ class LinesSink(SharedSink):
     """A shared text file whose records each name their source."""
 
     header: ClassVar[bytes] = b""
+    separator: ClassVar[bytes] = b""  # between two records
     footer: ClassVar[bytes] = b""
+
+    def __init__(self, path: Path, inputs: Sequence[Input]) -> None:
+        super().__init__(path, inputs)
+        self._ranks = {item: rank for rank, item in enumerate(inputs)}
+        self._index: RecordIndex | None = None
+        self._has_records = False
 
     @abstractmethod
     def read_records(self, file: BinaryIO) -> Iterator[tuple[str, bytes]]:
@@ -80,34 +89,67 @@ class LinesSink(SharedSink):
         return {source for source, _ in self._records(is_whole=True)}
 
     def open_file(self) -> None:
+        if not self.is_pipe:
+            self._index = RecordIndex(self.path.parent, self.separator)
         if self.kept:
-            # A copy takes the file's place, so that a kill at any moment leaves the finished records.
-            real = self.path.resolve()
-            draft = marker_path(real).with_suffix(".kept")
-            try:
-                with draft.open("wb") as file:
-                    file.write(self.header)
-                    records = self._records(is_whole=False)
-                    file.writelines(self.joined(lines) for source, lines in records if source in self.kept)
-                shutil.copymode(real, draft)
-                draft.replace(real)
-            finally:
-                draft.unlink(missing_ok=True)
+            by_key = {source_key(item.source): self._ranks[item] for item in self.finished}
+            ranks = {source: by_key.get(source_key(source), -1) for source in self.kept}  # others come first
+            with self._replacement() as file:
+                records = self._records(is_whole=False)
+                file.writelines(self._next(ranks[name], lines) for name, lines in records if name in ranks)
         self._file = LineFile(self.path, keep=bool(self.kept), footer=self.footer)
         self._file.append(b"" if self.kept else self.header)
 
-    def joined(self, record: bytes) -> bytes:
-        """The record with whatever must part it from the one before."""
-        return record
-
-    def append(self, record: bytes) -> None:
-        self._file.append(self.joined(record))
+    def append(self, item: Input, record: bytes) -> None:
+        if record:
+            self._file.append(self._next(self._ranks[item], record))
 
     def flush_file(self) -> None:
         self._file.flush()
 
-    def close(self) -> None:
+    @property
+    def is_in_order(self) -> bool:
+        return self._index is None or self._index.is_in_order
+
+    def put_in_order(self) -> None:
+        assert self._index is not None
         self._file.close()
+        try:
+            with self._replacement() as ordered, self.path.open("rb") as file:
+                file.seek(len(self.header))
+                self._index.copy_in_order(file, ordered)
+                ordered.write(self.footer)
+        except OSError as error:
+            raise OutputError(
+                f"{self.path} holds every result, but a copy in input order failed: {error.strerror}. "
+                "Make room for the copy and run again with --resume."
+            ) from error
+
+    def close(self) -> None:
+        if self._index:
+            self._index.close()
+        self._file.close()
+
+    def _next(self, rank: int, record: bytes) -> bytes:
+        """What the file grows by."""
+        if self._index:
+            self._index.add(rank, len(record))
+        separator, self._has_records = self.separator if self._has_records else b"", True
+        return separator + record
+
+    @contextmanager
+    def _replacement(self) -> Iterator[BinaryIO]:
+        """A new file, after its header. It takes the file's place once whole, so a kill loses nothing."""
+        real = self.path.resolve()
+        draft = marker_path(real).with_suffix(".kept")
+        try:
+            with draft.open("wb") as file:
+                shutil.copymode(real, draft)
+                file.write(self.header)
+                yield file
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _records(self, *, is_whole: bool) -> Iterator[tuple[str, bytes]]:
         with self.path.open("rb") as file:

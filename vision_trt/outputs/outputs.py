@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
 from vision_trt.arrays import PathLike
 from vision_trt.errors import OutputError
@@ -14,8 +16,10 @@ from vision_trt.media.stills import ImageFeed
 from vision_trt.outputs.checks import check_existing, check_places
 from vision_trt.outputs.formats import plan_sinks
 from vision_trt.outputs.inputs import Input, feed_paths, list_inputs
-from vision_trt.outputs.lane import Lane
+from vision_trt.outputs.journal import Settings
+from vision_trt.outputs.lane import Lane, running
 from vision_trt.outputs.preview import Preview
+from vision_trt.outputs.shared import SharedSink
 from vision_trt.outputs.sink import Sink
 
 _MAX_DRAWING_THREADS = 4
@@ -39,7 +43,9 @@ class Outputs:
         overwrite: bool = False,
         resume: bool = False,
         show: bool = False,
+        settings: Settings | None = None,
     ) -> None:
+        """`settings` go into journals, so that `resume` can refuse to mix the results of others."""
         targets = [targets] if isinstance(targets, str | os.PathLike) else list(targets)
         inputs_by_feed = {feed: list_inputs(feed) for feed in feeds}
         self._inputs = [item for items in inputs_by_feed.values() for item in items]
@@ -50,8 +56,11 @@ class Outputs:
             self.sinks: list[Sink] = [sink for target in targets for sink in plan_sinks(target, self._inputs)]
             check_places(self.sinks)
             check_existing(self.sinks, self._inputs, may_replace=self._may_replace)
-            for sink in self.sinks if resume else ():
-                sink.resume()
+            for sink in self.sinks:
+                if isinstance(sink, SharedSink):
+                    sink.settings = settings or {}
+                if resume:
+                    sink.resume()
         except OSError as error:
             name = error.filename or ", ".join(map(str, targets))
             raise OutputError(
@@ -66,7 +75,7 @@ class Outputs:
         for feed, items in inputs_by_feed.items():
             wanted = [item for item in items if not resume or any(lane.wants(item) for lane in self._lanes)]
             if wanted or not resume:
-                rest = feed if len(wanted) == len(items) else _with_only(feed, wanted)
+                rest = feed if len(wanted) == len(items) else with_only(feed, wanted)
                 self._unfinished[rest] = {item.source: item for item in wanted}
         self.feeds = list(self._unfinished)
 
@@ -87,6 +96,21 @@ class Outputs:
         if self._preview:
             self._preview.show(frame)
 
+    def inputs_of(self, feed: Feed) -> list[Input]:
+        """What this run reads of one of `feeds`."""
+        return list(self._unfinished[feed].values())
+
+    def open(self) -> None:
+        """Open every output now, so that other processes may write the files of separate sinks."""
+        self._start()
+        for lane in self._lanes:
+            lane.wait_until_open()
+
+    def store(self, item: Input, rendered: Mapping[int, Any]) -> None:
+        """As `write`, for what another process rendered of a frame, by position in `sinks`."""
+        for number, content in rendered.items():
+            self._lanes[number].put(partial(self.sinks[number].store, item, content))
+
     def finish(self, feed: Feed) -> None:
         """The feed has been read to its end, so `resume` will not read it again."""
         first = next(iter(self._unfinished.pop(feed).values()), None)
@@ -106,12 +130,10 @@ class Outputs:
                 if kind is None:
                     stack.callback(self._preview.hold)
             stack.callback(self._pool.shutdown, cancel_futures=True)
-            for lane in self._lanes:
-                stack.callback(lane.wait)
-            for lane in self._lanes:
-                stack.callback(lane.stop)
-            if kind is None and not self.feeds:
-                self._start()  # all was finished, but a kill may have left a journal behind
+            stack.enter_context(running(self._lanes))
+            is_resumed = not self.feeds or any(sink.finished for sink in self.sinks)
+            if kind is None and is_resumed and not self._unfinished:
+                self._start()  # no frame was left to write, but a kill may have left a journal behind
 
     def _start(self) -> None:
         """Open the outputs if they are not open, and tell them of the feeds that have ended."""
@@ -138,6 +160,6 @@ def _check_resumable(targets: Sequence[PathLike], inputs: Sequence[Input], overw
             raise OutputError(f"Cannot resume {item.source}, which is not a file; write it to a new output.")
 
 
-def _with_only(feed: Feed, items: Sequence[Input]) -> Feed:
+def with_only(feed: Feed, items: Sequence[Input]) -> Feed:
     paths = feed_paths(feed)
     return ImageFeed([paths[item.position] for item in items], feed.name)

@@ -51,7 +51,7 @@ class SeparateSink(Sink):
                 f"The files of {self.path} go into the folder {self.folder}/."
             )
         # All at once: were this run stopped, a later resume would take an older run's files for its own.
-        for item in set(self.inputs) - self.finished:
+        for item in self.wanted:
             for file in self.stored_files(item):
                 file.unlink()
 

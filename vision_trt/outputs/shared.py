@@ -9,7 +9,7 @@ from typing import Any
 from vision_trt.errors import OutputError
 from vision_trt.frames import Feed, Frame
 from vision_trt.outputs.inputs import Input, source_key, source_text
-from vision_trt.outputs.journal import Journal
+from vision_trt.outputs.journal import Journal, Settings
 from vision_trt.outputs.sink import Sink
 
 STANDARD_OUTPUT = Path("-")
@@ -21,8 +21,10 @@ class SharedSink(Sink):
     def __init__(self, path: Path, inputs: Sequence[Input]) -> None:
         super().__init__(path, inputs)
         self.kept: set[str] = set()  # finished sources, as the file spells them
+        self.settings: Settings = {}
         self._journal: Journal | None = None
         self._unread = {item.feed for item in inputs if item.is_file}
+        self._streams = {item.feed for item in inputs if not item.is_file}
         self._awaiting_end: dict[Feed, set[Input]] = defaultdict(set)
         self._awaiting_flush: list[Input] = []
 
@@ -40,7 +42,9 @@ class SharedSink(Sink):
             raise OutputError(f"Cannot resume {self.path}, which cannot be read back; write to a file.")
         if not self.path.exists():
             return
-        listed = Journal(self.path).read()
+        journal = Journal(self.path, self.settings)
+        listed = journal.read()
+        self.settings = journal.settings
         self.kept = self.stored_sources() if listed is None else listed
         keys = {source_key(source) for source in self.kept}
         self.finished = {item for item in self.inputs if source_key(item.source) in keys}
@@ -54,7 +58,7 @@ class SharedSink(Sink):
     def open(self) -> None:
         if not self.is_pipe:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._journal = Journal(self.path)
+            self._journal = Journal(self.path, self.settings)
             self._journal.start(self.kept)
         self.open_file()
 
@@ -67,7 +71,7 @@ class SharedSink(Sink):
 
     def store(self, item: Input, rendered: tuple[Any, bool]) -> None:
         record, stands_alone = rendered
-        self.append(record)
+        self.append(item, record)
         if stands_alone:
             self._awaiting_flush.append(item)
         else:
@@ -76,12 +80,30 @@ class SharedSink(Sink):
     def finish(self, feed: Feed) -> None:
         self._awaiting_flush += self._awaiting_end.pop(feed, ())
         self._unread.discard(feed)
+        self._streams.discard(feed)
 
     def flush(self) -> None:
         whole, self._awaiting_flush = self._awaiting_flush, []
         self.flush_file()
         if self._journal and whole:
             self._journal.add(source_text(item.source) for item in whole)
+        if self.is_in_order:
+            self._drop_journal()
+
+    def conclude(self) -> None:
+        if not (self.is_in_order or self._unread or self._streams):
+            self.put_in_order()
+        self._drop_journal()
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether the sources lie in input order, in a format that has an order."""
+        return True
+
+    def put_in_order(self) -> None:
+        raise NotImplementedError
+
+    def _drop_journal(self) -> None:
         if self._journal and not self._unread:
             self._journal.remove()
             self._journal = None
@@ -98,7 +120,7 @@ class SharedSink(Sink):
     def record(self, frame: Frame, item: Input) -> Any: ...
 
     @abstractmethod
-    def append(self, record: Any) -> None: ...
+    def append(self, item: Input, record: Any) -> None: ...
 
     @abstractmethod
     def flush_file(self) -> None: ...

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -16,7 +17,8 @@ class Sink(ABC):
     """One format at one path. Making one plans its files and touches nothing.
 
     `render` is a function of the frame alone and may run on any thread. The methods that write are called
-    from one thread at a time: `open`, then `store` in frame order, `finish` after each feed, and `close`.
+    from one thread at a time: `open`, then `store` in frame order, `finish` after each feed, `conclude` and
+    `close`.
     """
 
     title: ClassVar[str]  # the format, in messages
@@ -32,6 +34,11 @@ class Sink(ABC):
     @abstractmethod
     def files(self) -> Sequence[Path]:
         """Every path that it would write."""
+
+    @cached_property
+    def wanted(self) -> set[Input]:
+        """The inputs that this run writes. Known after `resume`."""
+        return set(self.inputs) - self.finished
 
     def on_disk(self) -> list[Path]:
         """What is already there in the place of its files."""
@@ -59,6 +66,9 @@ class Sink(ABC):
     @abstractmethod
     def flush(self) -> None:
         """Make what was stored outlive the process."""
+
+    def conclude(self) -> None:  # noqa: B027 (most formats have nothing left to do)
+        """After the last flush, whether or not every feed has ended."""
 
     @abstractmethod
     def close(self) -> None: ...
