@@ -8,9 +8,10 @@ from typing import Any
 
 import typer
 
-from vision_trt.errors import SourceError
+from vision_trt.errors import InputError, SourceError
 from vision_trt.frames import Feed
 from vision_trt.media.sources import open_feeds
+from vision_trt.outputs.journal import Settings
 from vision_trt.outputs.outputs import Outputs
 from vision_trt.pipeline.pipeline import Pipeline
 
@@ -25,11 +26,20 @@ def run_sources(
     overwrite: bool,
     resume: bool,
     show: bool,
+    ray: str | None = None,
+    device: str = "auto",
+    settings: Settings | None = None,
     **reading: Any,
 ) -> None:
-    """Paths are checked first, since opening the models can take minutes."""
+    """Paths are checked first, since opening the models can take minutes.
+
+    `device` picks the workers of the cluster at `ray`. `settings` are the options that decide the results.
+    """
+    if show and ray is not None:
+        raise InputError("--show needs the frames, which stay on Ray's workers; leave out --show or --ray.")
     targets = targets or ([] if show else ["-"])
-    outputs = Outputs(targets, open_feeds(sources, **reading), overwrite=overwrite, resume=resume, show=show)
+    feeds, settings = open_feeds(sources, **reading), {**(settings or {}), **reading}
+    outputs = Outputs(targets, feeds, overwrite=overwrite, resume=resume, show=show, settings=settings)
     skipped = count = 0
 
     def report(error: SourceError) -> None:
@@ -37,14 +47,22 @@ def run_sources(
         skipped += 1
         print(error, file=sys.stderr)
 
-    with (
-        open_pipeline() as pipeline,
-        _progress(outputs.feeds, is_shown=not ("-" in targets and sys.stdout.isatty())) as advance,
-        closing(pipeline.run_into(outputs, report)) as frames,
-    ):
-        began = time.perf_counter()
-        for count, _ in enumerate(frames, 1):
-            advance(count)
+    bar = _progress(outputs.feeds, is_shown=not ("-" in targets and sys.stdout.isatty()))
+    if ray is None:
+        with (
+            open_pipeline() as pipeline,
+            bar as advance,
+            closing(pipeline.run_into(outputs, report)) as frames,
+        ):
+            began = time.perf_counter()
+            for count, _ in enumerate(frames, 1):
+                advance(count)
+    else:
+        from vision_trt.cluster.run import spread
+
+        with bar as advance:
+            began = time.perf_counter()
+            count = spread(open_pipeline, outputs, ray, device, report, advance)
     seconds, dropped = time.perf_counter() - began, sum(feed.dropped for feed in outputs.feeds)
     notes = [f"{count} frames in {seconds:.1f} s ({count / seconds:.1f} frames/s)"]
     notes += [f"{dropped} live frames dropped"] * bool(dropped) + [

@@ -40,18 +40,19 @@ def detect(
     size: shared.Size = None,
     batch: shared.Batch = None,
     streams: shared.Streams = None,
+    ray: shared.Ray = None,
 ) -> None:
     """Find objects, with masks or poses where the model has them."""
     from vision_trt.cli.running import run_sources
 
     limits = {"confidence": confidence, "iou": iou, "classes": shared.parse_list(classes)}
     limits["max_detections"] = max_detections
-    local = {"layout": layout, "names": names, "size": shared.parse_size(size), "device": device}
-    local |= {"precision": precision, "batch": batch, "streams": streams}
+    form = {"layout": layout, "names": names, "size": shared.parse_size(size), "precision": precision}
+    local = form | {"device": device, "batch": batch, "streams": streams}
+    is_served = shared.is_served(model)
 
     @contextmanager
     def open_pipeline() -> Iterator[Any]:
-        is_served = shared.is_served(model)
         with (
             vt.TritonModel.from_address(model, **limits)
             if is_served
@@ -66,6 +67,9 @@ def detect(
         overwrite=overwrite,
         resume=resume,
         show=show,
+        ray=ray,
+        device="cpu" if is_served else device,
+        settings={"model": model, "track": track, **limits, **form},
         start=start,
         end=end,
         every=every,
