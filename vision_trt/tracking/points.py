@@ -19,6 +19,8 @@ from vision_trt.results.features import Features
 from vision_trt.stages import BatchModel
 
 _MAX_TRAIL = _MAX_LOST_FRAMES = 1000
+_SMOOTH_PIXELS, _SMOOTH_SHARE = 4, 0.01  # a point further than both from where it was heading has leapt
+_LEAP_DISTANCE = 0.6  # of `max_distance`
 
 
 class PointFilter:
@@ -89,6 +91,7 @@ class PointTracker(PointFilter):
         device: str | None = None,
     ) -> None:
         super().__init__(extractor, ignore=ignore)
+        self.max_distance = check_range("max_distance", max_distance, 0, 2)
         self.max_motion = check_range("max_motion", max_motion, 0.001, 2)
         self.lost_frames = check_count("lost_frames", lost_frames, 0, _MAX_LOST_FRAMES)
         self.trail = check_count("trail", trail, 1, _MAX_TRAIL)
@@ -129,13 +132,14 @@ class _Tracks:
     def __init__(self, tracker: PointTracker) -> None:
         self._matcher, self._max_motion = tracker.matcher, tracker.max_motion
         self._lost_frames, self._trail = tracker.lost_frames, tracker.trail
+        self._leap_cosine = 1 - (_LEAP_DISTANCE * tracker.max_distance) ** 2 / 2
         self._next_id = 1
         self._image_size = 0, 0
         self._rows: dict[str, Array] = {}
 
     def update(self, features: Features) -> Features:
         count, xy = len(features), features.keypoints
-        now = {
+        now: dict[str, Array] = {
             "id": np.zeros(count, np.int64),
             "trail": np.full((count, self._trail, 2), np.nan, np.float32),
             "velocity": np.zeros_like(xy),  # pixels a frame
@@ -179,7 +183,12 @@ class _Tracks:
         old = self._rows
         expected = old["trail"][:, -1] + old["velocity"] * old["age"]
         tracks = Features(expected, np.ones(len(expected)), old["descriptor"], features.image_size)
-        was, new = self._matcher(
-            tracks, features, radius=self._max_motion * max(features.image_size)
-        ).indices.T
-        return was, new
+        side = max(features.image_size)
+        matches = self._matcher(tracks, features, radius=self._max_motion * side)
+        was, new = matches.indices.T
+        # On bare walls and roads every point looks much like the next, so a leap needs a closer likeness.
+        misses = features.keypoints[new] - expected[was]
+        misses -= np.median(misses, axis=0) if len(new) else 0  # a jolt of the camera moves them all
+        is_smooth = np.hypot(*misses.T) <= max(_SMOOTH_PIXELS, _SMOOTH_SHARE * side)
+        kept = is_smooth | (matches.scores >= self._leap_cosine)
+        return was[kept], new[kept]

@@ -73,7 +73,7 @@ class Matcher(Model):
                 if second is None
                 else zip(first, second, strict=True)
             )
-            pairs = [(a, b) for a, b in given]
+            pairs = [_as_pair(pair) for pair in given]
         except (TypeError, ValueError) as error:
             raise InputError(f"Give two Features, a list of pairs or two equal lists ({error}).") from error
         for pair in pairs:
@@ -159,6 +159,13 @@ class Matcher(Model):
         streams = max(1, min(self.placement.streams, _ENTRIES_IN_FLIGHT // (2 * batch * tier**2)))
         network = self._network(variant.width, variant.has_keypoints)
         return replace(self.placement, streams=streams).open(network, profiles)
+
+
+def _as_pair(pair: Any) -> Pair:
+    if isinstance(pair, Features):  # of two points, it would unpack
+        raise TypeError("this is one list of Features")
+    first, second = pair
+    return first, second
 
 
 def _padded(count: int) -> int:

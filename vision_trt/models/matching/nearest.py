@@ -44,7 +44,12 @@ class NearestNeighbor(Matcher):
         streams: int | None = None,
     ) -> None:
         super().__init__(Placement.choose(device, precision, batch, streams, gpu_batch=4))
-        self._options = {"mutual": mutual, "ratio": ratio, "max_distance": max_distance, "radius": radius}
+        self._options: dict[str, Any] = {
+            "mutual": mutual,
+            "ratio": ratio,
+            "max_distance": max_distance,
+            "radius": radius,
+        }
         self._rules({})
 
     def __repr__(self) -> str:
@@ -54,7 +59,7 @@ class NearestNeighbor(Matcher):
     def _rules(self, options: Mapping[str, Any]) -> tuple[Placer | None, Chooser]:
         if unknown := options.keys() - self._options.keys():
             raise InputError(f"A call has no option {min(unknown)!r}; it has {', '.join(self._options)}.")
-        given = self._options | dict(options)
+        given = {**self._options, **options}
         ratio, max_distance, radius = (
             None if given[name] is None else check_range(name, given[name], *limits)
             for name, limits in _RANGES.items()

@@ -18,7 +18,7 @@ def as_mask(mask: Any) -> Array:
     """(height, width) uint8, not 0 where points may lie."""
     pixels = mask if isinstance(mask, np.ndarray) else as_picture(mask).gray()
     if pixels.ndim == 3 and pixels.shape[2] in (1, 3):
-        pixels = pixels.any(axis=2)
+        pixels = pixels.max(axis=2)
     if pixels.ndim != 2 or pixels.dtype.kind not in "biuf":
         raise InputError(f"The mask is {pixels.dtype} {pixels.shape}; give (height, width), 0 where to skip.")
     return np.asarray(pixels != 0).view(np.uint8)
