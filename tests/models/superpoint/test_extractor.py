@@ -9,6 +9,7 @@ from safetensors.numpy import save_file
 
 import vision_trt as vt
 from tests.models.superpoint.reference import WIDTH, assert_same, decode, dense_maps, random_weights, texture
+from vision_trt.media.images import as_picture
 
 
 def expected(gray, **options):
@@ -86,6 +87,11 @@ def test_a_shrunk_image_gives_source_pixels_and_keeps_its_mask(tiny):
 def test_an_image_past_the_default_size_is_shrunk(tiny):
     found = vt.SuperPoint(tiny, device="cpu")(texture(120, 9000))
     assert found.image_size == (9000, 120) and 8800 < found.keypoints[:, 0].max() < 9000
+
+
+def test_a_workload_names_what_a_call_would_run(tiny):
+    engine, shapes = vt.SuperPoint(tiny, size=52, device="cpu").workload(as_picture(texture()), 1)
+    assert shapes["image_gray"] == (1, 36, 52) and shapes.keys() == engine.inputs.keys()
 
 
 def test_spread_gives_every_square_its_best_point_first(tiny):

@@ -6,7 +6,7 @@ from typing import Any
 
 import cv2
 
-from vision_trt.arrays import Array, PathLike
+from vision_trt.arrays import Array, PathLike, Shape
 from vision_trt.errors import InputError, ModelError
 from vision_trt.frames import Picture
 from vision_trt.limits import MAX_KEYPOINTS, check_count, check_range
@@ -110,6 +110,10 @@ class SuperPoint(ImageModel[Features]):
         """The engine that runs images of this size. It is built on first use; call this to build it ahead."""
         tier = _PREBUILT if self._is_prebuilt else self._sizes.tier(self._sizes.canvas(height, width))
         return self._engines.get(tier, self._open)
+
+    def workload(self, picture: Picture, count: int) -> tuple[Engine, dict[str, Shape]]:
+        canvas = self._sizes.canvas(picture.height, picture.width)
+        return self.engine_for(*canvas), self.description.input_shapes(count, *canvas)
 
     def recipe(self) -> tuple[Network, list[Profile]]:
         """The fused graph, with all that loading its engine needs, and its profiles up to `size`."""
