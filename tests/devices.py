@@ -50,6 +50,15 @@ def double(request, tmp_path_factory):
     assert (world.driver.leaks(), list(world.alive), world.driver.stack) == ({}, [], [])
 
 
+@pytest.fixture
+def side_stream(double):
+    double.driver.stack.append(1000)
+    handle = double.driver.cuStreamCreate(1)[1]
+    double.driver.stack.pop()
+    yield handle
+    del double.driver.streams[handle]
+
+
 @pytest.fixture(params=["double", pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request):
     """The name of a GPU: the double's, then a real one."""

@@ -18,6 +18,15 @@ class InterfaceArray:
         self.shape = array.shape
         driver.streams[stream].add(lambda: np.copyto(host, array))
 
+    def viewed(self, view):
+        """Becomes `view` of itself, such as a crop."""
+        self.host = view(self.host)
+        self.shape = self.host.shape
+        return self
+
+    def overwrite(self, array):
+        self._driver.streams[self._stream].add(lambda: np.copyto(self.host, array))
+
     @property
     def __cuda_array_interface__(self):
         return self.host.__array_interface__ | {"stream": None}

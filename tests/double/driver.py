@@ -39,6 +39,7 @@ class CUdevice_attribute(enum.IntEnum):
 
 
 class CUpointer_attribute(enum.IntEnum):
+    CU_POINTER_ATTRIBUTE_CONTEXT = 1
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 
 
@@ -234,7 +235,12 @@ class FakeDriver:
 
     @returns_status
     def cuPointerGetAttribute(self, attribute, pointer):
-        return self.devices[self.block_at(pointer).context]
+        context = self.block_at(pointer).context
+        return (
+            context
+            if attribute is CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
+            else self.devices[context]
+        )
 
     @returns_status
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
@@ -247,6 +253,10 @@ class FakeDriver:
     @returns_status
     def cuMemcpyDtoDAsync(self, target, source, size, stream):
         self._copy(target, source, size, stream, ("device", "device"))
+
+    @returns_status
+    def cuMemcpyHtoD(self, target, source, size):
+        ctypes.memmove(self.memory(target, size, "device", self.context).ctypes.data, source, size)
 
     @returns_status
     def cuMemcpyDtoH(self, target, source, size):

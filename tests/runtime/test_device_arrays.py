@@ -12,15 +12,6 @@ from tests.runtime.graphs import check_linear, linear, linear_inputs, plus_one
 X = np.arange(8, dtype=np.float32).reshape(2, 4)
 
 
-@pytest.fixture
-def side_stream(double):
-    double.driver.stack.append(1000)
-    handle = double.driver.cuStreamCreate(1)[1]
-    double.driver.stack.pop()
-    yield handle
-    del double.driver.streams[handle]
-
-
 @pytest.mark.parametrize("kind", [InterfaceArray, DLPackArray])
 def test_arrays_go_in_and_out_without_a_copy(double, tmp_path, kind):
     x, y = kind(double.driver, X), kind(double.driver, np.zeros_like(X))

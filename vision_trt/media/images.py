@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,7 +13,9 @@ from vision_trt.arrays import Array, PathLike
 from vision_trt.errors import InputError, MissingDependencyError, SourceError, import_extra
 from vision_trt.frames import Picture
 from vision_trt.media.addresses import printable
+from vision_trt.media.gpu_picture import gpu_picture, gpu_stack
 from vision_trt.media.pixels import ArrayPicture, check_size, pil_pixels, plain_pixels
+from vision_trt.runtime.gpu.interop import is_on_gpu
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
@@ -37,8 +40,10 @@ def decode_image(data: bytes, name: str = "the image") -> Array:
 
 def as_picture(image: Any) -> Picture:
     """An array, path, PIL image or picture as a picture. A gray or BGR uint8 array is not copied."""
-    if isinstance(image, np.ndarray):
-        return ArrayPicture(plain_pixels(np.asarray(image)))
+    if is_on_gpu(image):
+        return gpu_picture(image)
+    if is_array(image):
+        return ArrayPicture(plain_pixels(host_array(image)))
     if isinstance(image, Picture):
         return image
     if isinstance(image, str | os.PathLike):
@@ -49,6 +54,31 @@ def as_picture(image: Any) -> Picture:
         except OSError as error:  # PIL reads its file only now
             raise SourceError(f"Cannot read the PIL image: {error}.") from error
     raise InputError(f"A {type(image).__name__} is not an image; give a NumPy array, a path or a PIL image.")
+
+
+def is_array(value: Any) -> bool:
+    """Of NumPy or of another library, on the host or on a GPU. A column of paths is not one."""
+    if hasattr(value, "__dlpack__") or is_on_gpu(value):
+        return True
+    return hasattr(value, "__array__") and len(getattr(value, "shape", ())) > 1
+
+
+def host_array(value: Any) -> Array:
+    """An array that is not on a GPU as NumPy's, without a copy."""
+    try:
+        return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise InputError(f"The image cannot be read as a NumPy array: {error}") from error
+
+
+def as_stack(array: Any) -> Iterable[Any] | None:
+    """The images of an array with four axes; None if it has another number, and so is one image."""
+    if hasattr(array, "shape") and len(array.shape) != 4:
+        return None
+    if is_on_gpu(array):
+        return gpu_stack(array)
+    stack = array if hasattr(array, "__array__") else host_array(array)  # one on disk stays there
+    return stack if len(stack.shape) == 4 else None
 
 
 def is_pil_image(value: object) -> bool:

@@ -3,19 +3,29 @@
 import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
 
-from av import VideoFrame
-
-from vision_trt.media.decoders import Decoded
 from vision_trt.media.timeline import Coded, Timeline
 
 _MOST_EARLY_FRAMES = 16
 _FRAME_FOR_EVERY_PACKET = ("h264", "hevc")  # in other codecs a packet may just repeat the frame before
 
 
+class _Stamped(Protocol):
+    @property
+    def pts(self) -> int | None: ...
+    @property
+    def key_frame(self) -> bool: ...
+    @property
+    def is_corrupt(self) -> bool: ...
+
+
+Decoded = TypeVar("Decoded", bound=_Stamped)
+
+
 def matched(
-    frames: Iterable[Decoded], awaited: deque[Coded], timeline: Timeline
-) -> Iterator[tuple[Coded, VideoFrame] | None]:
+    frames: Iterable[Decoded | None], awaited: deque[Coded], timeline: Timeline
+) -> Iterator[tuple[Coded, Decoded] | None]:
     """Each awaited frame in order, and None for each sign of damage. `awaited` fills as `frames` is read."""
     by_stamp = timeline.stamps_give_order
     losses_show = timeline.numbers_are_final and timeline.stream.codec_context.name in _FRAME_FOR_EVERY_PACKET
@@ -37,9 +47,9 @@ def matched(
         yield None
 
 
-def _in_order(frames: Iterable[Decoded], awaited: deque[Coded]) -> Iterator[Decoded]:
+def _in_order(frames: Iterable[Decoded | None], awaited: deque[Coded]) -> Iterator[Decoded | None]:
     """Damage can make a decoder give frames early. They wait a while for those before them."""
-    early: list[tuple[int, int, VideoFrame]] = []
+    early: list[tuple[int, int, Decoded]] = []
     for serial, frame in enumerate(frames):
         if frame is None:
             yield None
@@ -50,5 +60,5 @@ def _in_order(frames: Iterable[Decoded], awaited: deque[Coded]) -> Iterator[Deco
     yield from (frame for _, _, frame in sorted(early))
 
 
-def _index(frame: VideoFrame) -> int:
+def _index(frame: _Stamped) -> int:
     return -1 if frame.pts is None else frame.pts

@@ -5,7 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from vision_trt.arrays import Array
+from vision_trt.arrays import Array, Shape
 from vision_trt.errors import InputError
 from vision_trt.frames import Picture
 from vision_trt.limits import MAX_PIXELS
@@ -35,29 +35,37 @@ def check_size(width: int, height: int) -> None:
         raise InputError(f"The image is {width}x{height}; give one of 1 to {MAX_PIXELS:,} pixels.")
 
 
-def plain_pixels(array: Array) -> Array:
-    """`array` as (height, width) or (height, width, 3) uint8: itself, if it is that already."""
-    if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
-        channels_first = array.ndim == 3 and array.shape[0] in (1, 3, 4)
-        hint = " If its channels come first, pass image.transpose(1, 2, 0)." if channels_first else ""
+def check_image(shape: Shape, dtype: np.dtype[Any]) -> None:
+    """Refuse an array that is no image, wherever it lies."""
+    if len(shape) != 2 and (len(shape) != 3 or shape[2] not in (1, 3, 4)):
+        hint = ""
+        if len(shape) == 3 and shape[0] in (1, 3, 4):
+            hint = (
+                " If its channels come first, pass image.transpose(1, 2, 0), or in PyTorch permute(1, 2, 0)."
+            )
         raise InputError(
-            f"The image has shape {array.shape}; give (height, width) gray, (height, width, 3) BGR "
+            f"The image has shape {shape}; give (height, width) gray, (height, width, 3) BGR "
             f"or (height, width, 4) BGRA.{hint}"
         )
-    check_size(array.shape[1], array.shape[0])
+    check_size(shape[1], shape[0])
+    if dtype.kind != "u" or dtype.itemsize > 2:
+        raise InputError(
+            f"The image holds {dtype} values, whose range is not known; give uint8 or uint16. "
+            "For values from 0 to 1, that is (image * 255).round().astype('uint8'), or in PyTorch .byte()."
+        )
+
+
+def plain_pixels(array: Array) -> Array:
+    """`array` as (height, width) or (height, width, 3) uint8: itself, if it is that already."""
+    check_image(array.shape, array.dtype)
     if array.ndim == 3 and array.shape[2] != 3:
         array = np.ascontiguousarray(array[..., 0] if array.shape[2] == 1 else array[..., :3])
     if array.dtype == np.uint8:
         return array
-    if array.dtype.kind == "u" and array.itemsize == 2:
-        # Cameras store 10 or 12 bits in 16. The top byte of those would be a black picture.
-        brightest = int(array.max())
-        depth = next(bits for bits in (8, 10, 12, 16) if brightest < 1 << bits)
-        return (array >> (depth - 8)).astype(np.uint8)
-    raise InputError(
-        f"The image holds {array.dtype} values, whose range is not known; give uint8 or uint16. "
-        "For values from 0 to 1, that is (image * 255).round().astype('uint8')."
-    )
+    # Cameras store 10 or 12 bits in 16. The top byte of those would be a black picture.
+    brightest = int(array.max())
+    depth = next(bits for bits in (8, 10, 12, 16) if brightest < 1 << bits)
+    return (array >> (depth - 8)).astype(np.uint8)
 
 
 def pil_pixels(image: Any) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from vision_trt.media.timeline import Coded
+from vision_trt.media.units import Framing
 
 # One packet; or an entry point and, in an open group of pictures, the frames that follow it in the file but
 # are shown before it, and so lean on the group before. An empty bundle tells a decoder to start afresh.
@@ -17,10 +18,7 @@ class EntryPoints:
 
     def __init__(self, codec_name: str, extradata: bytes | None) -> None:
         self._is_h264 = codec_name == "h264"
-        # MP4 and Matroska put a length before each H.264 unit; other formats, a start code.
-        self._length_bytes = (
-            (extradata[4] & 3) + 1 if extradata and extradata[:1] == b"\1" and self._is_h264 else 0
-        )
+        self._framing = Framing(codec_name, extradata)
         self._parameters: Any = None
 
     def __call__(self, packet: Any) -> bool:
@@ -35,21 +33,12 @@ class EntryPoints:
 
     def _is_intra(self, data: bytes) -> bool:
         """Under intra refresh, H.264's "keyframes" are predicted frames that only begin a recovery."""
-        for unit in self._units(data):
+        for unit in self._framing.units(data):
             if len(unit) > 1 and unit[0] & 31 in (1, 5):
                 return (
                     unit[0] & 31 == 5 or unit[1] >> 4 == 0b1011 or unit[1] == 0b10001000
                 )  # slice type 2 or 7
         return False
-
-    def _units(self, data: bytes) -> Iterator[bytes]:
-        if not self._length_bytes:
-            yield from data.split(b"\0\0\1")
-            return
-        end = 0
-        while (start := end + self._length_bytes) < len(data):
-            end = start + int.from_bytes(data[end:start], "big")
-            yield data[start : start + 2]
 
 
 def bundled(packets: Iterable[Coded], is_entry: EntryPoints) -> Iterator[Bundle]:

@@ -9,19 +9,16 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vision_trt.errors import InputError, SourceError
 from vision_trt.frames import Feed, Picture
-from vision_trt.limits import MAX_LIVE_SOURCES, check_count, check_range
+from vision_trt.limits import MAX_FILES_AT_ONCE, MAX_LIVE_SOURCES, check_count, check_range
 from vision_trt.media.addresses import STREAM_SCHEMES, printable, scheme
-from vision_trt.media.images import as_picture, is_pil_image
+from vision_trt.media.images import as_picture, as_stack, is_array, is_pil_image
 from vision_trt.media.paths import expand, is_image, natural_order
-from vision_trt.media.read_ahead import core_count
 from vision_trt.media.selection import Selection
 from vision_trt.media.stills import ArrayFeed, ImageFeed
-
-_FILES_AT_ONCE = 16  # that a pipeline reads, and that share the cores
+from vision_trt.runtime.cpu import core_count
+from vision_trt.runtime.gpu.nvdec import find_nvdec
 
 
 @dataclass
@@ -37,6 +34,7 @@ def open_feeds(
     end: float | None = None,
     every: int = 1,
     threads: int | None = None,
+    decoder: str = "cpu",
     timeout_seconds: float = 10.0,
     reconnect_seconds: float = 120.0,
 ) -> list[Feed]:
@@ -44,7 +42,8 @@ def open_feeds(
 
     A source is an image, video, folder, glob, camera (0 or /dev/video0), stream address, array, iterable of
     arrays, or feed. `start` and `end` are seconds of a video or stream; `every` keeps each Nth frame or
-    image. `threads` decode all the files together, one a core by default. A stream that is silent for
+    image. `threads` decode all the files together, one a core by default. With `decoder="nvdec"` or
+    `"nvdec:N"`, the video files that it suits are decoded on that GPU. A stream that is silent for
     `timeout_seconds` is lost, and is tried again for `reconnect_seconds`.
 
     >>> feeds = open_feeds(["in.mp4", "photos/"], every=2)
@@ -53,12 +52,13 @@ def open_feeds(
     threads = core_count() if threads is None else check_count("threads", threads, 1, 1024)
     check_range("timeout_seconds", timeout_seconds, 0.01, 3600)
     check_range("reconnect_seconds", reconnect_seconds, 0, math.inf)
+    nvdec = find_nvdec(decoder)
     items = _gathered(_listed(sources))
     live_count = sum(isinstance(item, int | str) for item in items)
     if live_count > MAX_LIVE_SOURCES:
         raise InputError(f"There are {live_count} live sources; give at most {MAX_LIVE_SOURCES} to one run.")
     file_count = sum(isinstance(item, _Stills | Path) for item in items)
-    threads_each = math.ceil(threads / min(file_count or 1, _FILES_AT_ONCE))
+    threads_each = math.ceil(threads / min(file_count or 1, MAX_FILES_AT_ONCE))
 
     feeds: list[Feed] = []
     for item in items:
@@ -70,7 +70,7 @@ def open_feeds(
         elif isinstance(item, Path):
             from vision_trt.media.video import VideoFeed  # FFmpeg is slow to import
 
-            feeds.append(VideoFeed(item, selection, threads_each))
+            feeds.append(VideoFeed(item, selection, threads_each, nvdec))
         elif isinstance(item, int | str):
             from vision_trt.media.live import LiveFeed
 
@@ -83,8 +83,8 @@ def open_feeds(
 
 
 def _is_pixels(value: object) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.ndim != 4  # a stack of images is an iterable of them
+    if is_array(value):
+        return as_stack(value) is None
     return isinstance(value, Picture) or is_pil_image(value)
 
 
@@ -127,6 +127,8 @@ def _resolve(source: Any) -> list[Any]:
     if _is_pixels(source):
         as_picture(source)  # refuses a bad array now
         return [[source]]
+    if is_array(source):
+        return [as_stack(source)]
     if isinstance(source, Feed | Iterable) and not isinstance(source, bytes | bytearray | dict):
         return [source]
     raise InputError(

@@ -8,13 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vision_trt.arrays import PathLike
 from vision_trt.errors import MissingDependencyError, SourceError
-from vision_trt.frames import Feed, Frame
-from vision_trt.media.images import as_picture, read_picture
-from vision_trt.media.read_ahead import core_count, read_ahead
+from vision_trt.frames import Feed, Frame, Picture
+from vision_trt.media.gpu_picture import GpuArrayPicture
+from vision_trt.media.images import as_picture, host_array, is_array, read_picture
+from vision_trt.media.read_ahead import read_ahead
+from vision_trt.runtime.cpu import core_count
+from vision_trt.runtime.gpu.interop import is_on_gpu
+from vision_trt.runtime.gpu.pool import DevicePool
 
 _READ_AHEAD_BYTES = 2**29
 
@@ -63,9 +65,10 @@ class ArrayFeed(Feed):
             self.frame_count = len(range(0, len(images), every))
 
     def frames(self, stop: threading.Event) -> Generator[Frame | SourceError, None, None]:
+        pools: dict[int, DevicePool] = {}  # by context
         for index, image in islice(enumerate(self._images), 0, None, self._every):
             try:
-                picture = as_picture(image.copy() if isinstance(image, np.ndarray) else image)
+                picture = _own_picture(image, pools)
             except SourceError as error:
                 yield error
             else:
@@ -73,3 +76,10 @@ class ArrayFeed(Feed):
                 yield Frame(source, index, None, picture, self)
             if stop.is_set():
                 return
+
+
+def _own_picture(image: Any, pools: dict[int, DevicePool]) -> Picture:
+    picture = as_picture(host_array(image).copy() if is_array(image) and not is_on_gpu(image) else image)
+    if isinstance(picture, GpuArrayPicture):
+        return picture.copied(pools.setdefault(picture.gpu.handle, DevicePool(picture.gpu)))
+    return picture

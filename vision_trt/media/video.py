@@ -1,30 +1,36 @@
 """A video file as a feed."""
 
+import logging
 import math
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from av import VideoFrame
 from av.container import InputContainer
 from av.video.codeccontext import VideoCodecContext
 
 from vision_trt.arrays import PathLike
 from vision_trt.errors import SourceError
-from vision_trt.frames import Feed, Frame
+from vision_trt.frames import Feed, Frame, Picture
 from vision_trt.media import decoders
 from vision_trt.media.container import open_container, video_stream
 from vision_trt.media.damage import is_cut_short
+from vision_trt.media.gpu_decoder import GpuDecoder, suits_nvdec
 from vision_trt.media.matching import matched
-from vision_trt.media.read_ahead import core_count
-from vision_trt.media.runs import EntryPoints, bundled, needed
+from vision_trt.media.nv12_picture import Nv12Picture
+from vision_trt.media.runs import Bundle, EntryPoints, bundled, needed
 from vision_trt.media.selection import Picker, Selection
 from vision_trt.media.timeline import Coded, Timeline
 from vision_trt.media.video_picture import Presentation, VideoPicture
+from vision_trt.runtime.cpu import core_count
+from vision_trt.runtime.gpu.nvdec import Nvdec
 
+_log = logging.getLogger(__name__)
 _SOUND_FRAMES = 50  # in a row end a damaged stretch, which is reported once
 
 
@@ -43,6 +49,7 @@ class ClockedFeed(Feed):
 
     selection: Selection
     threads: int | None = None  # to decode on; by default, one a core
+    nvdec: Nvdec | None = None
     recording: Recording | None = None
 
 
@@ -52,12 +59,17 @@ class VideoFeed(ClockedFeed):
     kind = "video"
 
     def __init__(
-        self, path: PathLike, selection: Selection | None = None, threads: int | None = None
+        self,
+        path: PathLike,
+        selection: Selection | None = None,
+        threads: int | None = None,
+        nvdec: Nvdec | None = None,
     ) -> None:
         self.paths = [Path(path)]
         self.name = str(self.paths[0])
         self.selection = selection or Selection()
         self.threads = threads
+        self.nvdec = nvdec
 
     def frames(self, stop: threading.Event) -> Generator[Frame | SourceError, None, None]:
         try:
@@ -82,13 +94,14 @@ class Reading:
         self._recording = feed.recording = Recording(source, self._timeline.origin_seconds)
         self._picker = Picker(feed.selection)
         self._awaited: deque[Coded] = deque()  # wanted, and not yet decoded
+        self._presentation: Presentation | None = None
         self._unsent = 0  # wanted, and still held by the timeline
         feed.frame_rate = self._timeline.frame_rate / feed.selection.every
         feed.frame_count = self._expected_count()
 
     def frames(self, stop: threading.Event) -> Generator[Frame | SourceError, None, None]:
         feed, timeline = self._feed, self._timeline
-        presentation, counter = None, count()
+        counter = count()
         place, next_report = "at its start", -1
         with closing(self._decoded(stop)) as decoded:
             index = -1
@@ -110,18 +123,37 @@ class Reading:
                             break
                         continue
                 index, place = coded.index, f"after frame {coded.index} ({coded.seconds:.2f} s)"
-                presentation = presentation or Presentation(frame, timeline.stream.sample_aspect_ratio)
-                yield Frame(feed.name, index, coded.seconds, VideoPicture(frame, presentation), feed)
+                yield Frame(feed.name, index, coded.seconds, self._picture(frame), feed)
         if not stop.is_set() and (
             problem := self._problem_at_end(place, anything=max(index, next_report) >= 0)
         ):
             yield SourceError(f"{feed.name} {problem}.")
 
-    def _decoded(self, stop: threading.Event) -> Generator[decoders.Decoded, None, None]:
-        codec = self._timeline.stream.codec_context
+    def _picture(self, frame: VideoFrame | Nv12Picture) -> Picture:
+        if isinstance(frame, Nv12Picture):
+            return frame
+        if self._presentation is None:
+            self._presentation = Presentation(frame, self._timeline.stream.sample_aspect_ratio)
+        return VideoPicture(frame, self._presentation)
+
+    def _decoded(self, stop: threading.Event) -> Generator[decoders.Decoded | Nv12Picture, None, None]:
+        stream, name, nvdec = self._timeline.stream, self._feed.name, self._feed.nvdec
+        codec = stream.codec_context
+        if nvdec and not (self._file and self._timeline.numbers_are_final and suits_nvdec(codec)):
+            _log.info(
+                f"The CPU decodes {name}: NVDEC takes 8-bit 4:2:0 progressive H.264 and HEVC with times."
+            )
+            nvdec = None
         if not self._timeline.numbers_are_final:  # every frame must be decoded to be counted
             return decoders.decode(codec, ([coded] for coded in self._packets(stop)))
         bundles = needed(bundled(self._packets(stop), EntryPoints(codec.name, codec.extradata)))
+        if nvdec:
+            decoder = GpuDecoder(nvdec, name, codec, self._new_codec, stream.sample_aspect_ratio)
+            return decoder.decode(bundles, self._decoded_on_cpu)
+        return self._decoded_on_cpu(bundles)
+
+    def _decoded_on_cpu(self, bundles: Iterable[Bundle]) -> Generator[decoders.Decoded, None, None]:
+        codec = self._timeline.stream.codec_context
         if self._file and decoders.suits_lanes(codec, self._threads):
             return decoders.decode_in_lanes(codec, self._new_codec, bundles, self._threads)
         return decoders.decode(codec, bundles)

@@ -31,9 +31,14 @@ class Presentation:
         matrix = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
         self.transposed = abs(b) > abs(a)
-        mirrors = (c < 0, b < 0) if self.transposed else (a < 0, d < 0)
-        self._flip = {(True, False): 1, (False, True): 0, (True, True): -1}.get(mirrors)
+        self.mirrors = (c < 0, b < 0) if self.transposed else (a < 0, d < 0)  # in x and in y, after that
+        self._flip = {(True, False): 1, (False, True): 0, (True, True): -1}.get(self.mirrors)
         self._threads = threading.local()
+
+    def size(self, frame: VideoFrame) -> tuple[int, int]:
+        """The width and height that it is shown at."""
+        width = max(round(frame.width * self.stretch), 1)
+        return (frame.height, width) if self.transposed else (width, frame.height)
 
     def upright(self, image: Array) -> Array:
         image = cv2.transpose(image) if self.transposed else image
@@ -51,12 +56,11 @@ class VideoPicture(Picture):
     def __init__(self, frame: VideoFrame, presentation: Presentation) -> None:
         self._frame = frame
         self._presentation = presentation
-        width = max(round(frame.width * presentation.stretch), 1)
-        self.width, self.height = (frame.height, width) if presentation.transposed else (width, frame.height)
+        self.width, self.height = presentation.size(frame)
         self._bgr: Array | None = None
         self._lock = threading.Lock()
         # Read now, because PyAV changes a frame's tags while it converts it.
-        self._coding = _coding(frame.format.name, frame.colorspace, frame.color_range)
+        self._coding = coding_of(frame)
 
     def bgr(self) -> Array:
         with self._lock:
@@ -89,7 +93,7 @@ class VideoPicture(Picture):
             small = cv2.convertScaleAbs(small, alpha=1 / coding.step)
         cv2.transform(self._presentation.upright(small), coding.to_bgr, dst=out)
 
-    def _plane(self, index: int, coding: "_Coding") -> Array:
+    def _plane(self, index: int, coding: "Coding") -> Array:
         plane: Any = self._frame.planes[index]
         dtype = np.dtype(np.uint8 if coding.step == 1 else "<u2")
         rows: Array = np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
@@ -100,7 +104,7 @@ class VideoPicture(Picture):
         return self._presentation.upright(stored if stored.shape[1] == size[0] else cv2.resize(stored, size))
 
 
-class _Coding:
+class Coding:
     """What the numbers in planar YUV mean."""
 
     def __init__(self, bits: int, red: float, blue: float, full_range: bool) -> None:
@@ -112,11 +116,15 @@ class _Coding:
         self.to_bgr = np.column_stack([matrix, -matrix @ (self.black, 128, 128)]).astype(np.float32)
 
 
-@cache
-def _coding(pixel_format: str, matrix: int, color_range: int) -> _Coding | None:
+def coding_of(frame: VideoFrame) -> Coding | None:
     """None for the rarer formats, which are left to FFmpeg's converter."""
+    return _coding(frame.format.name, frame.colorspace, frame.color_range)
+
+
+@cache
+def _coding(pixel_format: str, matrix: int, color_range: int) -> Coding | None:
     planar = _PLANAR_YUV.fullmatch(pixel_format)
     if not planar or matrix not in _LUMA_WEIGHTS:
         return None
     full_range = color_range == _FULL_RANGE or pixel_format.startswith("yuvj")
-    return _Coding(int(planar[1] or 8), *_LUMA_WEIGHTS[matrix], full_range)
+    return Coding(int(planar[1] or 8), *_LUMA_WEIGHTS[matrix], full_range)

@@ -13,10 +13,11 @@ from vision_trt.arrays import Shape
 from vision_trt.errors import InputError
 from vision_trt.frames import Picture
 from vision_trt.limits import MAX_BATCH, MAX_STREAMS, check_count
-from vision_trt.media.images import as_picture
+from vision_trt.media.images import as_picture, as_stack, is_array
 from vision_trt.runtime.cache import CacheEntry, code_digest
 from vision_trt.runtime.devices import resolve_device
 from vision_trt.runtime.engine import PRECISIONS, Engine
+from vision_trt.runtime.gpu.interop import is_on_gpu
 from vision_trt.runtime.network import Network
 from vision_trt.runtime.profiles import ProfileLike
 from vision_trt.timing import StageClock
@@ -116,21 +117,17 @@ class ImageModel(Model, Generic[Result]):
     def __call__(self, images: Any, **options: Any) -> Result: ...
     def __call__(self, images: Any, **options: Any) -> Result | list[Result]:
         """One image (a BGR array, a path or a PIL image) gives one result, and a list of them a list."""
-        if _is_one_image(images):
+        several = as_stack(images) if is_array(images) else images
+        if isinstance(several, str | bytes | PathLike) or not isinstance(several, Iterable):
             return self.predict([as_picture(images)], **options)[0]
 
         def predict(chunk: list[Any]) -> list[Result]:
             return self.predict([as_picture(image) for image in chunk], **options)
 
-        listed = list(images)
+        # A GPU array is borrowed here, since its library knows which stream made it only in this thread.
+        listed = [as_picture(image) if is_on_gpu(image) else image for image in several]
         if len(listed) <= self.batch:
             return predict(listed)
         chunks = [listed[start : start + self.batch] for start in range(0, len(listed), self.batch)]
         with ThreadPoolExecutor(self.streams, thread_name_prefix="vt-model") as workers:
             return [result for results in workers.map(predict, chunks) for result in results]
-
-
-def _is_one_image(images: Any) -> bool:
-    if hasattr(images, "shape"):
-        return len(images.shape) != 4
-    return isinstance(images, str | bytes | PathLike) or not isinstance(images, Iterable)

@@ -23,10 +23,8 @@ def resolve_device(device: str) -> str:
     if not isinstance(device, str) or not re.fullmatch(r"cuda|cuda:\d+(,cuda:\d+)*", device):
         raise InputError(f"device is {device!r}; give auto, cpu, cuda:N, or several as cuda:0,cuda:1.")
     driver = Driver()
-    count = driver.device_count()
     indices = [driver.current_device() or 0] if device == "cuda" else gpu_indices(device)
-    if max(indices) >= count:
-        raise DeviceError(f"There is no cuda:{max(indices)}; this process sees {count} GPU(s), from cuda:0.")
+    driver.check_has(max(indices))
     load_tensorrt()
     return ",".join(f"cuda:{index}" for index in indices)
 

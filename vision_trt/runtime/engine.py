@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from vision_trt.runtime.backend import Backend, Binding, Profile
 from vision_trt.runtime.cpu import CpuBackend
 from vision_trt.runtime.devices import gpu_indices, resolve_device
 from vision_trt.runtime.gpu.backend import GpuBackend
+from vision_trt.runtime.gpu.binding import GpuBinding
 from vision_trt.runtime.gpu.cuda import Gpu
 from vision_trt.runtime.gpu.device_array import DeviceArray
 from vision_trt.runtime.inputs import checked_device_array, checked_inputs
@@ -35,6 +36,10 @@ class Run:
         self._binding, self._rows = binding, fitted.rows
         self.inputs = self._unpadded(binding.inputs)
         self.output_shapes = binding.output_shapes
+
+    def device_input(self, name: str) -> DeviceArray:
+        """On a GPU, the buffer that the network reads. Fill it there, then give it to `execute`."""
+        return cast(GpuBinding, self._binding).device_input(name)[: self._rows]
 
     def execute(
         self,

@@ -9,17 +9,19 @@ from vision_trt.errors import InputError, ModelError
 from vision_trt.frames import Picture
 from vision_trt.limits import MAX_DETECTIONS, check_count, check_range
 from vision_trt.models.base import ImageModel, Placement
+from vision_trt.models.gpu_canvas import GpuCanvas
 from vision_trt.models.yolo.description import IMAGE
 from vision_trt.models.yolo.finish import Filter, finish
 from vision_trt.models.yolo.layouts import Layout
-from vision_trt.models.yolo.letterbox import Letterbox, letterbox
+from vision_trt.models.yolo.letterbox import PAD_VALUE, Letterbox, letterbox
 from vision_trt.models.yolo.loading import load_detector
 from vision_trt.models.yolo.names import NamesLike, as_names, class_ids
 from vision_trt.models.yolo.request import Request
 from vision_trt.models.zoo import resolve_model
 from vision_trt.results.detections import Detections
 from vision_trt.runtime.backend import Profile
-from vision_trt.runtime.engine import Engine
+from vision_trt.runtime.engine import Engine, Run
+from vision_trt.runtime.gpu.device_array import DeviceArray
 from vision_trt.runtime.network import Network
 
 
@@ -67,27 +69,29 @@ class YOLO(ImageModel[Detections]):
         self.confidence = self._filter.confidence
         self.engine = self.placement.open(self._chain, self.description.profiles(self.batch))
         self.batch = max(profile[IMAGE].max[0] for profile in self.engine.profiles)
+        d = self.description
+        self._gpu_canvas = GpuCanvas(self.placement, (d.height, d.width), d.channels, PAD_VALUE)
 
     def predict(self, pictures: Sequence[Picture], **options: Any) -> list[Detections]:
         if self.confidence != self._filter.confidence:
             self._filter = self._changed(confidence=self.confidence)
         keep = self._changed(**options) if options else self._filter
         d = self.description
-        by_canvas: dict[tuple[int, int], list[tuple[int, Letterbox]]] = {}
+        by_canvas: dict[tuple[int, int, bool], list[tuple[int, Letterbox]]] = {}
         for position, picture in enumerate(pictures):
             box = self._letterbox(picture)
-            by_canvas.setdefault(box.canvas, []).append((position, box))
+            on_gpu = self._gpu_canvas.takes(picture, self.engine, box.scaled)
+            by_canvas.setdefault((*box.canvas, on_gpu), []).append((position, box))
         results: dict[int, Detections] = {}
-        for (width, height), members in by_canvas.items():
+        for (width, height, on_gpu), members in by_canvas.items():
             while members:
                 with self.engine.lease({IMAGE: (len(members), height, width, d.channels)}) as run:
-                    canvases = run.inputs[IMAGE]
-                    chunk, members = members[: len(canvases)], members[len(canvases) :]
+                    rows = len(run.inputs[IMAGE])
+                    chunk, members = members[:rows], members[rows:]
                     with self.clock("prepare"):
-                        for canvas, (position, box) in zip(canvases, chunk, strict=True):
-                            box.paint(pictures[position], canvas)
+                        sources = self._paint(run, [(pictures[i], box) for i, box in chunk], on_gpu)
                     with self.clock("engine"):
-                        outputs = run.execute()
+                        outputs = run.execute(sources)
                     with self.clock("finish"):
                         for row, (position, box) in enumerate(chunk):
                             results[position] = finish(
@@ -109,10 +113,21 @@ class YOLO(ImageModel[Detections]):
 
     def close(self) -> None:
         self.engine.close()
+        self._gpu_canvas.close()
 
     def __repr__(self) -> str:
         d = self.description
         return f"YOLO({d.layout}, {d.height}x{d.width}, {d.class_count or 'unnamed'} classes, {self.device})"
+
+    def _paint(
+        self, run: Run, chunk: list[tuple[Picture, Letterbox]], on_gpu: bool
+    ) -> dict[str, DeviceArray]:
+        if on_gpu:
+            pictures, boxes = zip(*chunk, strict=True)
+            return self._gpu_canvas.paint(run, IMAGE, pictures, [box.window for box in boxes])
+        for canvas, (picture, box) in zip(run.inputs[IMAGE], chunk, strict=True):
+            box.paint(picture, canvas)
+        return {}
 
     def _letterbox(self, picture: Picture) -> Letterbox:
         d = self.description

@@ -25,9 +25,14 @@ class Letterbox:
     offset: tuple[int, int]
     gain: tuple[float, float]
 
+    @property
+    def window(self) -> tuple[int, int, int, int]:
+        """Left, top, width and height of the image on the canvas."""
+        return *self.offset, *self.scaled
+
     def paint(self, picture: Picture, canvas: Array) -> None:
         """Fill `canvas`, (height, width, channels)."""
-        (left, top), (width, height) = self.offset, self.scaled
+        left, top, width, height = self.window
         band = canvas[top : top + height]
         if height < self.canvas[1]:
             canvas[:top] = canvas[top + height :] = PAD_VALUE

@@ -66,6 +66,10 @@ class GpuBinding:
         self._host_work = self._work({}, {})
         self._bound = dict(shapes)
 
+    def device_input(self, name: str) -> DeviceArray:
+        host = self.inputs[name]
+        return DeviceArray(self._device[name].pointer, host.shape, host.dtype, None, self)
+
     def run(self, sources: Mapping[str, DeviceArray], targets: Mapping[str, DeviceArray]) -> dict[str, Array]:
         work = self._work(sources, targets) if sources or targets else self._host_work
         outputs = {name: array for name, array in self._outputs.items() if name not in targets}
@@ -142,6 +146,8 @@ class GpuBinding:
                     work.copies_in.append(
                         ("HtoD", own + size, self._pinned[name].pointer + size, host.nbytes - size)
                     )
+            if other == own:  # filled in place
+                continue
             if is_input:
                 work.copies_in.append((direction, own, other, size))
             else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from vision_trt.errors import DeviceError, InputError, import_extra
@@ -38,9 +39,17 @@ class Driver:
     def device_count(self) -> int:
         return int(self.call("cuDeviceGetCount"))
 
+    def check_has(self, index: int) -> None:
+        if index >= (count := self.device_count()):
+            raise DeviceError(f"There is no cuda:{index}; this process sees {count} GPU(s), from cuda:0.")
+
     def current_device(self) -> int | None:
         """The GPU of this thread's context, if the program has made one."""
         return int(self.call("cuCtxGetDevice")) if int(self.call("cuCtxGetCurrent")) else None
+
+    def pointer_attribute(self, name: str, pointer: int) -> Any:
+        attribute = getattr(self.api.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+        return self.call("cuPointerGetAttribute", attribute, pointer)
 
     def describe(self, index: int) -> str:
         """The card's name and compute capability: what an engine is tied to."""
@@ -62,14 +71,29 @@ class Gpu(Driver):
     arrays that outlive an engine, and TensorRT's own state, live in it.
     """
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, context: Any = None) -> None:
         super().__init__()
         self.index = index
-        self.name = self.describe(index)
-        if self.current_device() == index:
+        if context is not None:
+            self.context = context
+        elif self.current_device() == index:
             self.context = self.call("cuCtxGetCurrent")
         else:
             self.context = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", index))
+        self.handle = int(self.context)
+
+    @classmethod
+    def holding(cls, pointer: int) -> Gpu:
+        """The GPU and context of another library's memory."""
+        driver = Driver()
+        context = driver.pointer_attribute("CONTEXT", pointer)  # memory from a stream's pool has none
+        return cls(
+            int(driver.pointer_attribute("DEVICE_ORDINAL", pointer)), context if int(context) else None
+        )
+
+    @cached_property
+    def name(self) -> str:
+        return self.describe(self.index)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -81,8 +105,7 @@ class Gpu(Driver):
             self.call("cuCtxPopCurrent")
 
     def check_holds(self, pointer: int, what: str) -> None:
-        attribute = self.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         with self.current():
-            index = int(self.call("cuPointerGetAttribute", attribute, pointer)) if pointer else self.index
+            index = int(self.pointer_attribute("DEVICE_ORDINAL", pointer)) if pointer else self.index
         if index != self.index:
             raise InputError(f"{what} is on cuda:{index}; move it to cuda:{self.index}.")

@@ -8,6 +8,7 @@ import numpy as np
 from vision_trt.arrays import Shape
 from vision_trt.errors import InputError
 from vision_trt.runtime.gpu.device_array import DeviceArray
+from vision_trt.runtime.gpu.memory import byte_count
 
 LEGACY_STREAM = 1  # CUDA's default stream, by the number that both protocols and the driver give it
 _DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory
@@ -39,11 +40,20 @@ def is_on_gpu(value: Any) -> bool:
 
 def borrow_device_array(value: Any, what: str, stream: Any = None) -> DeviceArray:
     """A view of `value` that keeps it alive, and names the stream to wait for: `stream`, if given."""
+    array, strides = borrow_strided(value, what, stream)
+    steps = zip(array.shape, strides, _row_major_strides(array), strict=True)
+    if array.nbytes and any(side > 1 and stride != expected for side, stride, expected in steps):
+        raise InputError(f"{what} is strided on the GPU; make it contiguous first.")
+    return array
+
+
+def borrow_strided(value: Any, what: str, stream: Any = None) -> tuple[DeviceArray, Shape]:
+    """As `borrow_device_array` for any layout: the array is to be read by these strides, in bytes."""
     if not is_on_gpu(value):
         raise InputError(f"{what} is a {type(value).__name__}; give an array on the GPU.")
     handle = None if stream is None else _stream_handle(stream)
     if isinstance(value, DeviceArray) and handle is None:
-        return value
+        return value, _row_major_strides(value)
     if hasattr(value, "__dlpack__"):
         array, strides = _from_dlpack(value, what, handle or LEGACY_STREAM)
     else:
@@ -53,9 +63,7 @@ def borrow_device_array(value: Any, what: str, stream: Any = None) -> DeviceArra
         producer = handle or interface.get("stream") or LEGACY_STREAM
         array = DeviceArray(int(interface["data"][0]), shape, dtype, producer, value)
         strides = interface.get("strides")
-    if strides is not None and not _is_contiguous(array, strides):
-        raise InputError(f"{what} is strided on the GPU; make it contiguous first.")
-    return array
+    return array, _row_major_strides(array) if strides is None else tuple(map(int, strides))
 
 
 def _from_dlpack(value: Any, what: str, stream: int) -> tuple[DeviceArray, Shape | None]:
@@ -77,13 +85,8 @@ def _from_dlpack(value: Any, what: str, stream: int) -> tuple[DeviceArray, Shape
     return DeviceArray(tensor.data + tensor.byte_offset, shape, dtype, stream, (capsule, value)), strides
 
 
-def _is_contiguous(array: DeviceArray, strides: Shape) -> bool:
-    expected = array.dtype.itemsize
-    for side, stride in zip(reversed(array.shape), reversed(strides), strict=True):
-        if side > 1 and stride != expected:
-            return not array.nbytes
-        expected *= side
-    return True
+def _row_major_strides(array: DeviceArray) -> Shape:
+    return tuple(byte_count(array.shape[axis + 1 :], array.dtype) for axis in range(len(array.shape)))
 
 
 def _stream_handle(stream: Any) -> int:
