@@ -1,5 +1,6 @@
 """Images that are on a GPU already, given to models and pipelines."""
 
+import threading
 from contextlib import closing
 
 import cv2
@@ -104,10 +105,24 @@ def test_host_and_gpu_images_mix_in_any_batch(double, tmp_path, batch):
     assert not double.driver.calls["cuMemcpyDtoH"]
 
 
+class MainThreadArray(DLPackArray):
+    """As in PyTorch, where each thread has its own current stream."""
+
+    def __dlpack__(self, stream=None):
+        is_main = threading.current_thread() is threading.main_thread()
+        return super().__dlpack__(stream) if is_main else self.host.__dlpack__()
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
 def test_work_queued_by_the_producer_comes_first(double, model, side_stream, device):
-    with vt.YOLO(model, device=device) as detector:
-        assert summary(detector(DLPackArray(double.driver, TWO, side_stream))) == FOUND["two"]
+    def made():
+        return MainThreadArray(double.driver, TWO, side_stream)
+
+    with vt.YOLO(model, device=device, batch=1) as detector:
+        found = [detector(made()), *detector([made(), made()])]
+        for source in (made, lambda: [made(), made()]):
+            found += [frame["objects"] for frame in vt.Pipeline(objects=detector).run(source())]
+    assert list(map(summary, found)) == [FOUND["two"]] * 6
 
 
 @pytest.mark.parametrize(

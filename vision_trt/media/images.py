@@ -56,6 +56,14 @@ def as_picture(image: Any) -> Picture:
     raise InputError(f"A {type(image).__name__} is not an image; give a NumPy array, a path or a PIL image.")
 
 
+def borrowed(image: Any) -> Any:
+    """A GPU array as a picture, and any other image as it is, for another thread to read.
+
+    Only in the thread that made such an array does its library know which stream to wait for.
+    """
+    return gpu_picture(image) if is_on_gpu(image) else image
+
+
 def is_array(value: Any) -> bool:
     """Of NumPy or of another library, on the host or on a GPU. A column of paths is not one."""
     if hasattr(value, "__dlpack__") or is_on_gpu(value):

@@ -13,7 +13,7 @@ from vision_trt.errors import InputError, SourceError
 from vision_trt.frames import Feed, Picture
 from vision_trt.limits import MAX_FILES_AT_ONCE, MAX_LIVE_SOURCES, check_count, check_range
 from vision_trt.media.addresses import STREAM_SCHEMES, printable, scheme
-from vision_trt.media.images import as_picture, as_stack, is_array, is_pil_image
+from vision_trt.media.images import as_picture, as_stack, borrowed, is_array, is_pil_image
 from vision_trt.media.paths import expand, is_image, natural_order
 from vision_trt.media.selection import Selection
 from vision_trt.media.stills import ArrayFeed, ImageFeed
@@ -93,7 +93,7 @@ def _listed(sources: Any) -> Sequence[Any]:
         return [sources]
     if not sources:
         raise InputError("The list of sources is empty; give at least one.")
-    return [sources] if all(map(_is_pixels, sources)) else sources
+    return [list(map(borrowed, sources))] if all(map(_is_pixels, sources)) else sources
 
 
 def _gathered(sources: Iterable[Any]) -> list[Any]:
@@ -126,7 +126,7 @@ def _resolve(source: Any) -> list[Any]:
         return _resolve_text(os.fspath(source))
     if _is_pixels(source):
         as_picture(source)  # refuses a bad array now
-        return [[source]]
+        return [[borrowed(source)]]
     if is_array(source):
         return [as_stack(source)]
     if isinstance(source, Feed | Iterable) and not isinstance(source, bytes | bytearray | dict):

@@ -13,11 +13,10 @@ from vision_trt.arrays import Shape
 from vision_trt.errors import InputError
 from vision_trt.frames import Picture
 from vision_trt.limits import MAX_BATCH, MAX_STREAMS, check_count
-from vision_trt.media.images import as_picture, as_stack, is_array
+from vision_trt.media.images import as_picture, as_stack, borrowed, is_array
 from vision_trt.runtime.cache import CacheEntry, code_digest
 from vision_trt.runtime.devices import resolve_device
 from vision_trt.runtime.engine import PRECISIONS, Engine
-from vision_trt.runtime.gpu.interop import is_on_gpu
 from vision_trt.runtime.network import Network
 from vision_trt.runtime.profiles import ProfileLike
 from vision_trt.timing import StageClock
@@ -124,8 +123,7 @@ class ImageModel(Model, Generic[Result]):
         def predict(chunk: list[Any]) -> list[Result]:
             return self.predict([as_picture(image) for image in chunk], **options)
 
-        # A GPU array is borrowed here, since its library knows which stream made it only in this thread.
-        listed = [as_picture(image) if is_on_gpu(image) else image for image in several]
+        listed = list(map(borrowed, several))
         if len(listed) <= self.batch:
             return predict(listed)
         chunks = [listed[start : start + self.batch] for start in range(0, len(listed), self.batch)]

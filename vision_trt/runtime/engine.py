@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +39,9 @@ class Run:
 
     def device_input(self, name: str) -> DeviceArray:
         """On a GPU, the buffer that the network reads. Fill it there, then give it to `execute`."""
-        return cast(GpuBinding, self._binding).device_input(name)[: self._rows]
+        if not isinstance(self._binding, GpuBinding):
+            raise InputError(f"Input {name!r} is not on a GPU; fill run.inputs[{name!r}] instead.")
+        return self._binding.device_input(name)[: self._rows]
 
     def execute(
         self,
