@@ -4,10 +4,14 @@ import signal
 import sys
 from pathlib import Path
 
+import platformdirs
 import pytest
 from hypothesis import HealthCheck, settings
 
 from vision_trt.cli.main import main
+from vision_trt.errors import VisionError
+from vision_trt.runtime.cache import cache_root
+from vision_trt.serving.installation import private_triton
 
 pytest_plugins = ["tests.devices"]
 
@@ -33,6 +37,21 @@ def _private_cache(tmp_path_factory):
         patch.setenv("VISION_TRT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("VISION_TRT_WEIGHTS", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def triton():
+    """NVIDIA's wheel, set up once and kept between runs. `serve` finds it through the tests' own cache."""
+    from tests.devices import need  # pytest loads that module first, as a plugin
+
+    need("tritonclient.http")
+    kept = platformdirs.user_cache_path("vision_trt_tests") / "triton"
+    try:
+        installation = private_triton(kept)
+    except VisionError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    (cache_root() / "triton").symlink_to(kept)
+    return installation
 
 
 @pytest.fixture

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
+from base64 import b64encode
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any, Literal
 
 import cv2
 
 from vision_trt.arrays import Array
 from vision_trt.errors import SourceError
+
+_PREVIEW_SIDE = 1280
 
 
 class Picture(ABC):
@@ -83,3 +87,18 @@ class Frame:
 
     def __repr__(self) -> str:
         return f"Frame({self.source!r}, index={self.index}, {self.width}x{self.height}, {self.results})"
+
+    def _repr_html_(self) -> str:
+        picture = f'<img src="data:image/jpeg;base64,{b64encode(preview_jpeg(self.image)).decode()}">'
+        results = (
+            f"<p>{escape(name)}: {x._repr_html_() if hasattr(x, '_repr_html_') else escape(repr(x))}</p>"
+            for name, x in self.results.items()
+        )
+        return f"<p><b>{escape(self.source)}, frame {self.index}</b></p>{picture}{''.join(results)}"
+
+
+def preview_jpeg(image: Array) -> bytes:
+    """Small enough to keep in a notebook."""
+    shrink = max(1, max(image.shape[:2]) / _PREVIEW_SIDE)
+    size = [max(1, round(side / shrink)) for side in image.shape[1::-1]]
+    return cv2.imencode(".jpg", cv2.resize(image, size, interpolation=cv2.INTER_AREA))[1].tobytes()

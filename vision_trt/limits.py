@@ -21,8 +21,8 @@ def check_range(name: str, value: float, low: float, high: float) -> float:
     return float(value)
 
 
-def check_count(name: str, value: int, low: int, high: int) -> int:
+def check_count(name: str, value: object, low: int, high: int) -> int:
     """Return `value` if it is a whole number from `low` to `high`."""
-    if not isinstance(value, Integral) or not low <= value <= high:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} is {value!r}; give a whole number from {low} to {high}.")
     return int(value)

@@ -20,6 +20,7 @@ from tests.outputs.runs import eventually, points, records, tree
 from tests.ports import closed_port
 from tests.tiny_models import scene, tiny_detector
 from vision_trt.cluster.run import run_on_ray
+from vision_trt.runtime.cpu import core_count
 
 pytestmark = pytest.mark.slow
 
@@ -148,7 +149,7 @@ def test_each_worker_opens_one_pipeline_within_its_share_and_descriptors_reach_h
 
     def open_pipeline():
         with Path("opened").open("a") as file:
-            print(os.environ["VISION_TRT_THREADS"], cv2.getNumThreads(), file=file)
+            print(core_count(), cv2.getNumThreads(), file=file)
         eventually(lambda: Path("opened").read_text().count("\n") >= 2)
         return vt.Pipeline(points=lambda frame: features, threads=lambda frame: frame.feed.threads)
 

@@ -92,6 +92,8 @@ def returns_status(function):
 
 
 class FakeDriver:
+    CUcontext = int
+
     def __init__(self, names=("Double GPU", "Double GPU")):
         vars(self).update({kind.__name__: kind for kind in ENUMS})
         self.names = list(names)

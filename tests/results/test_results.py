@@ -1,3 +1,7 @@
+import base64
+import re
+
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -40,3 +44,26 @@ def test_a_mask_comes_back_whole_and_its_run_lengths_are_cocos(mask, scale):
     np.testing.assert_array_equal(masks[0], mask)
     expected = need("pycocotools.mask").encode(np.asfortranarray(mask, np.uint8))
     assert masks.rle(0) == {"size": expected["size"], "counts": expected["counts"].decode()}
+
+
+def test_results_show_as_tables_in_which_labels_stay_text():
+    found = vt.Detections(np.ones((12, 4)) / 3, [0.5] * 12, [0] * 12, ["<b>"])
+    html = found._repr_html_()
+    assert html.count("<td>&lt;b&gt;</td><td>0.5</td><td>0.333, 0.333, 0.333, 0.333</td>") == 10
+    assert html.endswith("<tr><td>...</td></tr></table>") and "tracker_id" not in html
+    assert "<td>3, 4</td>" in vt.Matches([[3, 4]], [1])._repr_html_()
+    assert "<td>1.5, 2</td>" in vt.Features([[1.5, 2]], [1], [[1]], (9, 9))._repr_html_()
+
+
+def test_a_frame_and_a_view_show_a_picture_of_bounded_size():
+    image = np.full((100, 4000, 3), 200, np.uint8)
+    (frame,) = vt.Pipeline(objects=lambda frame: three(), note=lambda frame: "<i>").run(image)
+    html = frame._repr_html_()
+    assert "<td>dog</td>" in html and "&lt;i&gt;" in html
+    plain = base64.b64decode(re.search(r'base64,([^"]*)', html)[1])
+    box = vt.Detections([[1000, 10, 3000, 90]], [1], [0])
+    plain, drawn = (
+        cv2.imdecode(np.frombuffer(data, np.uint8), 1) for data in (plain, vt.view(image, box)._repr_jpeg_())
+    )
+    assert plain.shape == drawn.shape == (32, 1280, 3)
+    assert (plain == 200).all() and (drawn != 200).any()

@@ -4,6 +4,7 @@ import gc
 import logging
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -116,6 +117,16 @@ def test_a_programs_own_context_is_used_from_any_thread(double, tmp_path):
     own = double.driver.make_own_context(device=1)
     with vt.Engine(linear(tmp_path)) as engine, ThreadPoolExecutor(1) as thread:
         thread.submit(exercise, engine).result()
+        assert engine.device == "cuda:1"
+        assert {block.context for block in double.driver.blocks.values()} == {own}
+    assert double.driver.stack.pop() == own
+
+
+def test_pycudas_context_is_used_by_an_engine_made_in_another_thread(double, tmp_path, monkeypatch):
+    own = double.driver.make_own_context(device=1)
+    monkeypatch.setitem(sys.modules, "pycuda.autoinit", SimpleNamespace(context=SimpleNamespace(handle=own)))
+    with ThreadPoolExecutor(1) as thread, thread.submit(vt.Engine, linear(tmp_path)).result() as engine:
+        exercise(engine)
         assert engine.device == "cuda:1"
         assert {block.context for block in double.driver.blocks.values()} == {own}
     assert double.driver.stack.pop() == own

@@ -1,26 +1,7 @@
-import os
-
-import platformdirs
 import pytest
 
 import vision_trt as vt
 from tests.darknets import SMALL, random_weights, save
-from tests.devices import need
-from vision_trt.runtime.cache import cache_root
-from vision_trt.serving.installation import private_triton
-
-
-@pytest.fixture(scope="session")
-def triton():
-    """NVIDIA's wheel, set up once and kept between runs. `serve` finds it through the tests' own cache."""
-    need("tritonclient.http")
-    kept = platformdirs.user_cache_path("vision_trt_tests") / "triton"
-    try:
-        installation = private_triton(kept)
-    except vt.VisionError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
-    (cache_root() / "triton").symlink_to(kept)
-    return installation
 
 
 @pytest.fixture(scope="session")

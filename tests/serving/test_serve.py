@@ -88,7 +88,6 @@ def test_32_clients_lose_nothing_to_damaged_images_or_a_killed_model_process(tri
         first = served.descendants(STUB)
         os.kill(first[0], signal.SIGKILL)
         good, bad = np.sum(list(results), axis=0)
-        print(good, bad)
         assert bad > 20 and served.counter("vision_trt_images_total") >= good
         assert len(served.descendants(STUB)) == 2
         assert served.log.read_text().count("has died") == 1 and not any(map(command_line, first))
@@ -96,30 +95,25 @@ def test_32_clients_lose_nothing_to_damaged_images_or_a_killed_model_process(tri
 
 @pytest.mark.slow
 def test_a_full_queue_refuses_and_sigterm_drains_it_and_leaves_nothing(triton, small, local, tmp_path):
-    http, trace = need("tritonclient.http"), tmp_path / "my trace.json"
+    http = need("tritonclient.http")
     flags = "--max-queue", 2, "--max-delay-ms", 2500, "--log-format", "ISO8601", "--verbose"
-    with serving(tmp_path, *small_model(small), *flags, "--trace", trace, "--trace-every", 1) as served:
+    with serving(tmp_path, *small_model(small), *flags) as served:
         left = traces_of(served)
         assert set(listeners([served.process.pid, *served.descendants()])) <= {
             "0100007F",
             "0000000000000000FFFF00000100007F",
         }
         with served.http(concurrency=3) as client:
-            pending = [
-                client.async_infer("small", image_input(http, encoded(noise(1))), request_id="mine")
-                for _ in range(3)
-            ]
+            pending = [client.async_infer("small", image_input(http, encoded(noise(1)))) for _ in range(3)]
             with pytest.raises(http.InferenceServerException, match="maximum queue size"):
                 pending.pop().get_result()
             served.process.terminate()
             for request in pending:
                 assert np.array_equal(request.get_result().as_numpy("BOXES")[0], local(noise(1)).xyxy)
-            began = time.monotonic()
             assert served.process.wait(25) == 0  # an idle connection does not hold it for the whole grace
-            print("drain", time.monotonic() - began)
+
     assert left() == []
     assert re.search(r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ I ", served.log.read_text(), re.M)
-    assert any(entry.get("request_id") == "mine" for entry in json.loads(trace.read_text()))
 
 
 @pytest.mark.slow
@@ -135,6 +129,7 @@ def test_explicit_control_loads_unloads_and_recovers(triton, small, local, tmp_p
                 os.kill(served.descendants(victim)[0], signal.SIGKILL)
                 assert_same(model(noise(1)), local(noise(1)))
                 if victim == STUB:
+                    wait_for(lambda: "Ready again" in served.log.read_text())
                     assert len(served.descendants(STUB)) == 1  # the other stays unloaded
         left = traces_of(served)
         served.process.send_signal(signal.SIGINT)
@@ -143,7 +138,9 @@ def test_explicit_control_loads_unloads_and_recovers(triton, small, local, tmp_p
 
 
 @pytest.mark.slow
-def test_a_public_server_keeps_loading_and_shared_memory_closed(triton, small, local, tmp_path, monkeypatch):
+def test_a_public_server_keeps_loading_and_shared_memory_closed_and_writes_its_trace(
+    triton, small, local, tmp_path, monkeypatch
+):
     """This one is found on the PATH."""
     http, grpc = need("tritonclient.http"), need("tritonclient.grpc")
     program = tmp_path / "tritonserver"
@@ -157,7 +154,9 @@ def test_a_public_server_keeps_loading_and_shared_memory_closed(triton, small, l
     program.chmod(0o700)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("VISION_TRT_ADMIN_KEY", "sesame")
-    with serving(tmp_path, *small_model(small), "--control", "explicit", program=AS_IF_PUBLIC) as served:
+    trace = tmp_path / "my trace.json"
+    flags = "--control", "explicit", "--trace", trace, "--trace-every", 1
+    with serving(tmp_path, *small_model(small), *flags, program=AS_IF_PUBLIC) as served:
         assert "from the PATH" in served.log.read_text()
         with served.http() as web, grpc.InferenceServerClient(f"127.0.0.1:{served.port + 1}") as rpc:
             for client in (web, rpc):
@@ -174,7 +173,8 @@ def test_a_public_server_keeps_loading_and_shared_memory_closed(triton, small, l
                 len(rpc.get_model_repository_index({"triton-grpc-protocol-admin-key": "sesame"}).models) == 1
             )
         with vt.TritonModel(served.url, "small") as model:
-            assert_same(model(noise(1)), local(noise(1)))
+            assert_same(model(noise(1), request_id="mine"), local(noise(1)))
+    assert any(entry.get("request_id") == "mine" for entry in json.loads(trace.read_text()))
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
@@ -16,7 +15,7 @@ from vision_trt.errors import SourceError, import_extra
 from vision_trt.frames import Frame, Picture
 from vision_trt.media.images import as_picture
 from vision_trt.media.sources import open_feeds
-from vision_trt.models.base import ImageModel
+from vision_trt.models.catalog import LocalModel
 from vision_trt.pipeline.pipeline import Pipeline
 from vision_trt.runtime.cpu import core_count
 from vision_trt.runtime.devices import gpu_indices
@@ -68,7 +67,7 @@ def describe_hardware(device: str) -> str:
 
 
 def run_benchmark(
-    open_model: Callable[[int, int], ImageModel[Any]],
+    open_model: Callable[[int, int], LocalModel],
     device: str,
     source: str | None,
     settings: Sequence[tuple[int, int]],
@@ -97,7 +96,7 @@ def run_benchmark(
     return Benchmark(name, shown, describe_hardware(device), latency, decoding, results)
 
 
-def _latency(model: ImageModel[Any], picture: Picture, seconds: float) -> Latency:
+def _latency(model: LocalModel, picture: Picture, seconds: float) -> Latency:
     image = picture.bgr()
     bare = bare_seconds(*model.workload(picture, 1), seconds / 2)
     times = np.array(call_seconds(lambda: model(image), seconds)) * 1e3

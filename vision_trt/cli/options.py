@@ -11,7 +11,7 @@ from vision_trt.errors import InputError
 Sources = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE...", help="Images, videos, folders, globs, camera numbers or stream addresses."
+        metavar="SOURCE", help="Images, videos, folders, globs, camera numbers or stream addresses."
     ),
 ]
 Model = Annotated[
@@ -36,6 +36,7 @@ Show = Annotated[bool, typer.Option("--show", help="Open a preview window; q clo
 Start = Annotated[float | None, typer.Option(metavar="SECONDS", help="Begin at this time of each video.")]
 End = Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop at this time of each video.")]
 Every = Annotated[int, typer.Option(metavar="N", help="Take every Nth frame or image.")]
+Decoder = Annotated[str, typer.Option(help="cpu, or nvdec or nvdec:N to decode video files on a GPU.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda:N, or several as cuda:0,cuda:1.")]
 Precision = Annotated[str, typer.Option(help="fp16 or fp32, on TensorRT. The CPU runs float32.")]
 Size = Annotated[

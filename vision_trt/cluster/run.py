@@ -82,6 +82,8 @@ def _check(plan: Plan, outputs: Outputs) -> None:
     if not callable(plan.open_pipeline):
         raise InputError("Each Ray worker opens its own models; give a function that returns a vt.Pipeline.")
     for feed in outputs.feeds:
+        if getattr(feed, "nvdec", None):
+            raise InputError("Ray's workers decode on the CPU; leave out the decoder.")
         if not feed_paths(feed):
             raise InputError(
                 f"Ray spreads files, and {feed.name} is not one. Run cameras, streams and arrays without Ray."

@@ -21,6 +21,10 @@ _NETWORK_OPTIONS = {
     "rtsp_flags": "prefer_tcp",  # UDP loses packets, and smears the picture, whenever the reader is late
     "analyzeduration": "500000",  # microseconds; frames that come meanwhile are late
 }
+# Older PyAV refuses a file whose tags are not UTF-8, unless told otherwise.
+_LENIENT_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 _REMEDIES: dict[type[Exception], str] = {
     av.error.HTTPUnauthorizedError: "the login was refused. Check it, and percent-encode any of @:/?# in it",
     av.error.ExitError: "it did not answer in time. Check the address and the network",
@@ -38,11 +42,8 @@ def open_container(source: Path | str, timeout_seconds: float | None = None) -> 
         name, target, options = printable(source), source, _NETWORK_OPTIONS | _tls_options(source)
     try:
         with av.logging.Capture():  # should FFmpeg's log be on, it would repeat the address
-            container = av.open(
-                target,
-                container_options=options,
-                timeout=timeout_seconds,
-                metadata_errors="replace",
+            container: InputContainer = av.open(
+                target, container_options=options, timeout=timeout_seconds, **_LENIENT_TAGS
             )
     except av.FFmpegError as error:
         problem = describe(error)

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from fractions import Fraction
 from itertools import chain
+from typing import SupportsFloat
 
 import numpy as np
 from av.video.codeccontext import VideoCodecContext
@@ -44,7 +44,7 @@ class GpuDecoder:
         name: str,
         codec: VideoCodecContext,
         new_codec: Callable[[], VideoCodecContext],
-        pixel_aspect: Fraction | None,
+        pixel_aspect: SupportsFloat | None,
     ) -> None:
         self._nvdec, self._name, self._codec_name = nvdec, name, _CODECS[codec.name]
         self._new_codec, self._pixel_aspect = new_codec, pixel_aspect

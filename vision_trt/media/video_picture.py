@@ -2,9 +2,8 @@
 
 import re
 import threading
-from fractions import Fraction
 from functools import cache
-from typing import Any
+from typing import Any, SupportsFloat
 
 import cv2
 import numpy as np
@@ -25,7 +24,7 @@ _MOST_STRETCH = 4  # a pixel shape beyond this is a fault in the header
 class Presentation:
     """How one stream's stored frames are shown, and the converters that its pictures share."""
 
-    def __init__(self, first: VideoFrame, pixel_aspect: Fraction | None) -> None:
+    def __init__(self, first: VideoFrame, pixel_aspect: SupportsFloat | None) -> None:
         stretch = float(pixel_aspect or 1)
         self.stretch = stretch if 1 / _MOST_STRETCH <= stretch <= _MOST_STRETCH else 1.0
         matrix = first.side_data.get("DISPLAYMATRIX")

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from vision_trt.arrays import Shape
 from vision_trt.errors import InputError
 from vision_trt.frames import Picture
 from vision_trt.limits import MAX_BATCH, MAX_STREAMS, check_count
@@ -105,10 +104,6 @@ class ImageModel(Model, Generic[Result]):
     @abstractmethod
     def predict(self, pictures: Sequence[Picture], **options: Any) -> list[Result]:
         """One result per picture, for any number of them, in the calling thread."""
-
-    def workload(self, picture: Picture, count: int) -> tuple[Engine, dict[str, Shape]]:
-        """The engine that `count` such pictures would run on, and its input shapes, for benchmarks."""
-        raise NotImplementedError
 
     @overload
     def __call__(self, images: list[Any] | tuple[Any, ...], **options: Any) -> list[Result]: ...

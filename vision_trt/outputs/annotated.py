@@ -21,6 +21,16 @@ def annotate(frame: Frame) -> Array:
     return draw(frame.image, *frame.results.values())
 
 
+def encoded_image(image: Array, suffix: str, name: str) -> bytes:
+    try:
+        is_encoded, encoded = cv2.imencode(suffix, image)
+    except cv2.error:  # OpenCV 4 raises where OpenCV 5 returns false
+        is_encoded = False
+    if not is_encoded:
+        raise OutputError(f"{name} is {image.shape[1]}x{image.shape[0]}, too large for {suffix}; use .png.")
+    return encoded.tobytes()
+
+
 class VideoSink(FeedSink):
     title = "video"
     usual_suffix = ".mp4"
@@ -51,12 +61,4 @@ class ImageSink(FrameSink):
         return asked or (origin.suffix if origin.suffix.lower() in IMAGE_SUFFIXES else ".jpg")
 
     def content(self, frame: Frame, suffix: str) -> bytes:
-        try:
-            is_encoded, encoded = cv2.imencode(suffix, annotate(frame))
-        except cv2.error:  # OpenCV 4 raises where OpenCV 5 returns false
-            is_encoded = False
-        if not is_encoded:
-            raise OutputError(
-                f"{frame.source} is {frame.width}x{frame.height}, too large for {suffix}; use .png."
-            )
-        return encoded.tobytes()
+        return encoded_image(annotate(frame), suffix, frame.source)

@@ -21,6 +21,7 @@ from vision_trt.outputs.lane import Lane, running
 from vision_trt.outputs.preview import Preview
 from vision_trt.outputs.shared import SharedSink
 from vision_trt.outputs.sink import Sink
+from vision_trt.runtime.cpu import core_count
 
 _MAX_DRAWING_THREADS = 4
 
@@ -67,7 +68,7 @@ class Outputs:
                 f"Cannot use {name}: {error.strerror or error}. Choose another output."
             ) from error
         self._preview = Preview() if show else None
-        self._pool = ThreadPoolExecutor(min(_MAX_DRAWING_THREADS, os.cpu_count() or 1), "vision-trt drawing")
+        self._pool = ThreadPoolExecutor(min(_MAX_DRAWING_THREADS, core_count()), "vision-trt drawing")
         self._lanes = [Lane(sink, self._pool) for sink in self.sinks]
         self._is_started = False
         self._ended: list[Feed] = []

@@ -13,6 +13,7 @@ from vision_trt.arrays import Array
 from vision_trt.errors import InputError
 from vision_trt.results.masks import Masks
 from vision_trt.results.rows import row_numbers, set_rows, take
+from vision_trt.results.table import html_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,3 +68,7 @@ class Detections:
         counts = ", ".join(f"{count} {label}" for label, count in Counter(self.labels).most_common())
         extras = [name for name in ("masks", "keypoints", "tracker_id") if getattr(self, name) is not None]
         return f"Detections({counts or 'none'}{'; with ' if extras else ''}{', '.join(extras)})"
+
+    def _repr_html_(self) -> str:
+        columns = {"label": self.labels, "confidence": self.confidence, "xyxy": self.xyxy}
+        return html_table(repr(self), **columns, tracker_id=self.tracker_id)

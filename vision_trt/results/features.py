@@ -10,6 +10,7 @@ import numpy as np
 from vision_trt.arrays import Array
 from vision_trt.errors import InputError
 from vision_trt.results.rows import row_numbers, set_rows, take
+from vision_trt.results.table import html_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +68,11 @@ class Features:
     def __repr__(self) -> str:
         return f"Features({len(self)} points in {self.image_size[0]}x{self.image_size[1]})"
 
+    def _repr_html_(self) -> str:
+        return html_table(
+            repr(self), keypoints=self.keypoints, scores=self.scores, tracker_id=self.tracker_id
+        )
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Matches:
@@ -94,3 +100,6 @@ class Matches:
 
     def __repr__(self) -> str:
         return f"Matches({len(self)} pairs)"
+
+    def _repr_html_(self) -> str:
+        return html_table(repr(self), indices=self.indices, scores=self.scores)

@@ -8,6 +8,7 @@ import numpy as np
 
 from vision_trt.arrays import Array, Shape
 from vision_trt.errors import ModelError
+from vision_trt.limits import check_count
 from vision_trt.runtime.backend import Profile, TensorSpec
 from vision_trt.runtime.gpu.device_array import DeviceArray
 from vision_trt.runtime.network import Network
@@ -18,6 +19,8 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 def core_count() -> int:
     """The cores that this process may use."""
+    if text := os.environ.get("VISION_TRT_THREADS"):
+        return check_count("VISION_TRT_THREADS", int(text) if text.isdecimal() else text, 1, 1024)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

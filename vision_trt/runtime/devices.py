@@ -20,13 +20,17 @@ def resolve_device(device: str) -> str:
         return device
     if device == "auto":
         return _automatic()
-    if not isinstance(device, str) or not re.fullmatch(r"cuda|cuda:\d+(,cuda:\d+)*", device):
-        raise InputError(f"device is {device!r}; give auto, cpu, cuda:N, or several as cuda:0,cuda:1.")
+    check_device_name(device)
     driver = Driver()
     indices = [driver.current_device() or 0] if device == "cuda" else gpu_indices(device)
     driver.check_has(max(indices))
     load_tensorrt()
     return ",".join(f"cuda:{index}" for index in indices)
+
+
+def check_device_name(device: str) -> None:
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda|cuda:\d+(,cuda:\d+)*", device):
+        raise InputError(f"device is {device!r}; give auto, cpu, cuda:N, or several as cuda:0,cuda:1.")
 
 
 def gpu_indices(device: str) -> list[int]:

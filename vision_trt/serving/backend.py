@@ -55,8 +55,9 @@ class ServedModel:
         batch = max(config["max_batch_size"], 1)
         options = manifest.options | {"batch": batch, "streams": 1} | ({"device": device} if device else {})
         with ExitStack() as stack:
-            stack.enter_context(announce())
-            self._model = stack.enter_context(open_model(folder / manifest.file, **options))
+            self._set_busy = stack.enter_context(announce())
+            self._model = open_model(folder / manifest.file, **options)
+            stack.enter_context(self._model)
             self._decoders = stack.enter_context(ThreadPoolExecutor(min(batch, core_count()), "vt-decode"))
             if self._model.device != "cpu":  # an extractor builds its engine on first use
                 self._model(np.zeros((480, 640, 3), np.uint8))
@@ -69,11 +70,9 @@ class ServedModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         """One engine batch for each set of parameters. An exception from here would fail every request."""
+        self._set_busy(True)
         with self._clock("decode"):
-            asked = [
-                (_inputs(request), request.parameters(), request.requested_output_names())
-                for request in requests
-            ]
+            asked = [(_inputs(request), request.parameters()) for request in requests]
             jobs = list((self._decoders.map if len(asked) > 1 else map)(self._read, asked))
         groups: dict[tuple[object, ...], list[_Job]] = {}
         for job in jobs:
@@ -85,18 +84,19 @@ class ServedModel:
             responses = [self._response(job) for job in jobs]
         for stage, seconds in (self._clock.take_seconds() | self._model.clock.take_seconds()).items():
             self._counters.add(stage, seconds)
+        self._set_busy(False)
         return responses
 
     def close(self) -> None:
         self._stack.close()
 
-    def _read(self, asked: tuple[dict[str, Array], str, list[str]]) -> _Job:
-        inputs, parameters, outputs = asked
+    def _read(self, asked: tuple[dict[str, Array], str]) -> _Job:
+        inputs, parameters = asked
         try:
             options = protocol.options_from(json.loads(parameters))
             if "MASK" in inputs:
                 options["mask"] = inputs["MASK"][0]
-            if list(outputs) != ["ABOUT"]:
+            if not options.pop("about", False):
                 return _Job(options, request_picture(inputs, self._max_pixels))
             self._model.predict([], **options)  # checks them
             return _Job(options, outcome={})

@@ -38,9 +38,9 @@ _about_from = lru_cache(maxsize=16)(About.from_json)
 class TritonModel(ImageModel[Any]):
     """A detector or extractor that `vision-trt serve` runs. It gives what the local model gives.
 
-    `url` is `host:port`, with `http://`, `https://` or `grpc://`, or a started `tritonserver.Server`. `options`
-    are defaults for calls: the local model's, and `priority`, `queue_seconds` and `request_id`. While the
-    server is away or its queue is full, a request is repeated for up to `timeout_seconds`.
+    `url` is `host:port`, with `http://`, `https://` or `grpc://`, or a started `tritonserver.Server`.
+    `options` are defaults for calls: the local model's, and `priority`, `queue_seconds` and `request_id`.
+    While the server is away or its queue is full, a request is repeated for up to `timeout_seconds`.
 
         with vt.TritonModel("localhost:8000", "yolo", confidence=0.5) as detector:
             found = detector("street.jpg")
@@ -57,7 +57,8 @@ class TritonModel(ImageModel[Any]):
             if streams is not None:
                 check_count("streams", streams, 1, MAX_STREAMS)
             self._exchange(
-                _request({"IMAGE": protocol.bytes_tensor(b"")}, ["ABOUT"], **self._defaults), is_patient=False
+                _request({"IMAGE": protocol.bytes_tensor(b"")}, about=True, **self._defaults),
+                is_patient=False,
             )
         except BaseException:
             self._transport.close()
@@ -131,9 +132,8 @@ class TritonModel(ImageModel[Any]):
                 if isinstance(image, str | PathLike):
                     raise SourceError(f"{image}: {error}") from None
                 raise
-            if (
-                about.canvas == assumed.canvas
-            ):  # else a new version took over, and the pixels were not made for it
+            # Otherwise a new version took over, and the pixels were not made for it.
+            if about.canvas == assumed.canvas:
                 with self.clock("finish"):
                     return protocol.result_from(tensors, about.names)
 
@@ -152,7 +152,8 @@ class TritonModel(ImageModel[Any]):
                 is_passing = is_patient or "maximum queue size" in str(failure)
                 if not is_passing or time.monotonic() + pause > deadline:
                     raise ModelError(
-                        f"Cannot use {self._title}: {failure}. Check that `vision-trt serve` runs there with that model."
+                        f"Cannot use {self._title}: {failure}. "
+                        "Check that `vision-trt serve` runs there with that model."
                     ) from None
                 time.sleep(pause)
                 pause = min(2 * pause, 0.5)
@@ -177,7 +178,6 @@ def _connect(url: Any, name: str) -> tuple[Transport, str]:
 
 def _request(
     inputs: dict[str, Array],
-    outputs: Sequence[str] = (),
     /,
     *,
     priority: int | None = None,
@@ -195,7 +195,6 @@ def _request(
     return Request(
         {name: array[None] for name, array in inputs.items()},
         protocol.as_parameters(options),
-        outputs,
         str(request_id),
         0 if priority is None else check_count("priority", priority, 1, PRIORITY_LEVELS),
         None
@@ -205,7 +204,7 @@ def _request(
 
 
 def _image_inputs(image: Any, about: About) -> dict[str, Array]:
-    """A file's bytes; or else just the pixels that the local model would give its network, never re-encoded."""
+    """A file's bytes, or the pixels that the local model would give its network, never re-encoded."""
     if isinstance(image, str | PathLike):
         try:
             image = Path(image).expanduser().read_bytes()

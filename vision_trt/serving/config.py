@@ -46,7 +46,7 @@ def config_text(
     batch: int,
     profiles: int = 0,
 ) -> str:
-    """It names no model and no path, so the folder can be renamed and moved. A `batch` of 0 turns batching off."""
+    """It names no model and no path, so the folder can be moved. A `batch` of 0 turns batching off."""
     # Our model takes either of two inputs, and pictures of any mix of sizes in one batch.
     lenient = " optional: true allow_ragged_batch: true" if backend == "python" else ""
     group = [f"count: {scheduling.instances}", f"kind: {_KINDS[device.partition(':')[0]]}"]

@@ -25,7 +25,10 @@ _NUMPY = "numpy<2"  # under NumPy 2 that backend corrupts tensors
 # libraries that decide the results. Those of these that do not load on the older NumPy get a copy that does.
 _NEEDS_NUMPY = {"onnx": "onnx", "onnxruntime": "onnxruntime", "cv2": "opencv-python-headless"}
 _BORROWED_VARIABLE = "VISION_TRT_BORROWED_PATH"
-_BORROW = f"import os, sys; sys.path += [p for p in os.environ.get('{_BORROWED_VARIABLE}', '').split(os.pathsep) if p]\n"
+_BORROW = (
+    "import os, sys; "
+    f"sys.path += [p for p in os.environ.get('{_BORROWED_VARIABLE}', '').split(os.pathsep) if p]\n"
+)
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
@@ -43,7 +46,7 @@ def find_triton() -> Installation:
 
 
 def private_triton(root: Path) -> Installation:
-    """Set up on first use. It appears whole or not at all; of several processes, one works and the others wait."""
+    """Set up on first use. It appears whole or not at all; of several processes, one does the work."""
     _check_platform()
     folder = root.absolute() / _fingerprint()
     try:
@@ -98,7 +101,7 @@ def _environment(folder: Path) -> dict[str, str]:
         site.getusersitepackages(),
         *os.environ.get("PYTHONPATH", "").split(os.pathsep),
     }
-    borrowed = [Path(__file__).parents[2], *(entry for entry in sys.path if entry in sites)]
+    borrowed = [str(Path(__file__).parents[2]), *(entry for entry in sys.path if entry in sites)]
     return {
         "PATH": _joined(folder / "venv/bin", os.environ.get("PATH")),  # how the backend finds its Python
         "LD_LIBRARY_PATH": _joined(*libraries, os.environ.get("LD_LIBRARY_PATH")),

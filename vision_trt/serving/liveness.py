@@ -7,7 +7,7 @@ however it ends.
 import fcntl
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,16 +15,17 @@ FOLDER_VARIABLE = "VISION_TRT_SERVE_FOLDER"  # set by `serve`
 
 
 @contextmanager
-def announce() -> Iterator[None]:
+def announce() -> Iterator[Callable[[bool], object]]:
+    """Yields a function that says whether this process is at work."""
     if not (folder := os.environ.get(FOLDER_VARIABLE)):
-        yield
+        yield lambda is_busy: None
         return
     draft = Path(folder, uuid.uuid4().hex)
     with draft.open("wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         path = draft.rename(draft.with_suffix(".process"))
         try:
-            yield
+            yield lambda is_busy: os.ftruncate(file.fileno(), is_busy)
         finally:
             path.unlink(missing_ok=True)
 
@@ -36,6 +37,12 @@ def any_dead(folder: Path) -> bool:
             if path.exists():  # else it has just ended properly
                 return True
     return False
+
+
+def any_busy(folder: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return any(path.stat().st_size for path in folder.glob("*.process"))
+    return True
 
 
 def forget_all(folder: Path) -> None:

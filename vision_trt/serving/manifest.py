@@ -57,7 +57,7 @@ class About:
     @classmethod
     def from_json(cls, text: bytes) -> About:
         content = _known_fields(cls, text, "The served model")
-        return cls(**content | {"names": tuple(content["names"])})
+        return cls(names=tuple(content.pop("names")), **content)
 
 
 def _known_fields(kind: type[Any], text: bytes, name: str) -> dict[str, Any]:

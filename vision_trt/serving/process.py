@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,12 +40,13 @@ class TritonProcess:
     def is_running(self) -> bool:
         return not self._has_crashed and self._process.poll() is None
 
-    def stop(self, patience_seconds: float) -> None:
+    def stop(self, patience_seconds: float, is_drained: Callable[[], bool] = lambda: False) -> None:
+        """Ask it to end, and kill it when patience runs out or it has nothing left to finish."""
         try:
-            if self.is_running:
-                self._process.terminate()
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(patience_seconds)
+            self._process.terminate()
+            deadline = time.monotonic() + patience_seconds
+            while self.is_running and time.monotonic() < deadline and not is_drained():
+                time.sleep(0.05)
         finally:  # also on a second Ctrl-C
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)

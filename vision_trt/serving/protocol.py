@@ -20,7 +20,16 @@ INPUTS = {
     "MASK": ("UINT8", [-1, -1]),  # where an extractor may put points
 }
 # No other option of a model can be reached from outside: `mask`, for one, would take a path.
-PARAMETERS = ("confidence", "iou", "classes", "max_detections", "masks", "threshold", "max_keypoints")
+PARAMETERS = (
+    "confidence",
+    "iou",
+    "classes",
+    "max_detections",
+    "masks",
+    "threshold",
+    "max_keypoints",
+    "about",
+)
 _COMMON_OUTPUTS = {"IMAGE_SIZE": ("INT32", [2]), "ABOUT": ("STRING", [1])}
 OUTPUTS = {
     "detections": {

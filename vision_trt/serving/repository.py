@@ -16,6 +16,7 @@ from vision_trt.models.darknet.files import weights_path
 from vision_trt.models.superpoint.files import is_superpoint
 from vision_trt.models.zoo import resolve_model
 from vision_trt.runtime.backend import TensorSpec
+from vision_trt.runtime.devices import check_device_name
 from vision_trt.runtime.engine import Engine
 from vision_trt.runtime.export import build_plan
 from vision_trt.runtime.gpu.library import load_tensorrt
@@ -61,10 +62,7 @@ def export_models(
     root, scheduling = Path(repository), scheduling or Scheduling()
     if backend not in BACKENDS:
         raise InputError(f"backend is {backend!r}; give one of {', '.join(BACKENDS)}.")
-    if not re.fullmatch(
-        r"auto|cpu|cuda|cuda:\d+(,cuda:\d+)*", device
-    ):  # the server's, so it cannot be tried here
-        raise InputError(f"device is {device!r}; give auto, cpu, cuda:N, or several as cuda:0,cuda:1.")
+    check_device_name(device)  # the server's, so it cannot be tried here
     for name in models:
         if not _NAME.fullmatch(name):
             raise InputError(

@@ -16,13 +16,16 @@ from pathlib import Path
 
 from vision_trt.errors import InputError, ModelError
 from vision_trt.serving.installation import Installation
-from vision_trt.serving.liveness import FOLDER_VARIABLE, any_dead, forget_all
+from vision_trt.serving.liveness import FOLDER_VARIABLE, any_busy, any_dead, forget_all
 from vision_trt.serving.metrics import counters_text, metrics_page
 from vision_trt.serving.process import TritonProcess
 from vision_trt.serving.settings import ADMIN_KEY_VARIABLE, DRAIN_SECONDS, Settings
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.1
+_RESTART_TRIES = 3
+_QUIET_SECONDS = 1
+_WAITING = re.compile(rb"pending_request_count{.*} [1-9]")
 _RESTART_DRAIN_SECONDS = 2  # for the other models' requests
 
 
@@ -55,7 +58,7 @@ class Server:
                     (self._folder / flag).symlink_to(target)
                     self._command.append(f"--{flag}={self._folder / flag}")
             self._start()
-            stack.callback(lambda: self._process.stop(DRAIN_SECONDS + 5))
+            stack.callback(self._drain)
             stack.enter_context(
                 metrics_page((self._settings.address, self._settings.port + 2), self._metrics)
             )
@@ -77,8 +80,15 @@ class Server:
             _log.warning("Triton or a model's process has died; starting the server again.")
             models = self._loaded_models()
             self._process.stop(_RESTART_DRAIN_SECONDS)
-            self._start(models)
+            self._restart(models)
             _log.warning("Ready again.")
+
+    def _restart(self, models: list[str] | None) -> None:
+        """More than one try, since the clients' repeated requests may bring back the cause."""
+        for _ in range(_RESTART_TRIES - 1):
+            with suppress(ModelError):
+                return self._start(models)
+        return self._start(models)
 
     def _is_whole(self) -> bool:
         return self._process.is_running and not any_dead(self._folder)
@@ -101,6 +111,21 @@ class Server:
         except BaseException:
             self._process.stop(0)
             raise
+
+    def _drain(self) -> None:
+        """Triton alone would spend all its time of grace waiting for idle HTTP connections to close."""
+        last, quiet_since = b"", time.monotonic()
+
+        def is_drained() -> bool:
+            nonlocal last, quiet_since
+            page = self._ask(self._inner_metrics, "GET", "/metrics")
+            counts = b"".join(re.findall(rb"(?m)^nv_inference_.*\n", page or b""))
+            if page is None or counts != last or _WAITING.search(counts) or any_busy(self._folder):
+                last, quiet_since = counts, time.monotonic()
+            return time.monotonic() - quiet_since > _QUIET_SECONDS
+
+        # Traces are written only by a proper exit.
+        self._process.stop(DRAIN_SECONDS + 5, lambda: not self._settings.trace and is_drained())
 
     def _loaded_models(self) -> list[str] | None:
         if (index := self._ask(self._http, "POST", "/v2/repository/index")) is None:

@@ -1,7 +1,8 @@
 """One request to Triton: over HTTP, over gRPC, or to a server in this process. Safe from any thread."""
 
+import gc
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -21,7 +22,6 @@ class TransportError(Exception):
 class Request:
     inputs: Mapping[str, Array]  # with the batch axis, as are the outputs
     parameters: dict[str, str]
-    outputs: Sequence[str] = ()  # none means all
     id: str = ""
     priority: int = 0
     queue_microseconds: int | None = None
@@ -95,12 +95,18 @@ class InProcess:
         self._server, self._model = server, model
 
     def infer(self, request: Request, timeout_seconds: float) -> dict[str, Array]:
+        if isinstance(outcome := self._outcome(request), str):
+            raise TransportError(outcome)
+        return outcome
+
+    def _outcome(self, request: Request) -> dict[str, Array] | str:
+        """Anything of Triton's that outlived this call, as in a traceback, would keep it from stopping."""
         import tritonserver
 
         inputs = {
             name: tritonserver.Tensor.from_bytes_array(x)
             if x.dtype == object
-            else np.require(x, requirements="CW")
+            else np.require(x, requirements=["C", "W"])
             for name, x in request.inputs.items()
         }
         try:
@@ -111,13 +117,17 @@ class InProcess:
                 priority=request.priority,
                 timeout=request.queue_microseconds or 0,
                 output_memory_type="cpu",
+                raise_on_error=False,
             )
         except tritonserver.TritonError as error:
-            raise TransportError(str(error)) from None  # its traceback would keep the server from stopping
+            return str(error)
+        if response.error:
+            return str(response.error.args[0])
         return {name: _copied(tensor, tritonserver) for name, tensor in response.outputs.items()}
 
     def close(self) -> None:
         self._server = None
+        gc.collect()  # failed responses are in cycles, and a server cannot stop while one is left
 
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
@@ -131,7 +141,6 @@ def _arguments(api: Any, request: Request) -> dict[str, Any]:
     ]
     return {
         "inputs": inputs,
-        "outputs": [api.InferRequestedOutput(name) for name in request.outputs] or None,
         "request_id": request.id,
         "priority": request.priority,
         "timeout": request.queue_microseconds,

@@ -20,7 +20,7 @@ def register(app: typer.Typer) -> None:
 def bench(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A YOLO or SuperPoint file, or a zoo name.")],
     source: Annotated[
-        str | None, typer.Argument(metavar="[SOURCE]", help="Default: a generated 1080p image.")
+        str | None, typer.Argument(metavar="SOURCE", help="Default: a generated 1080p image.")
     ] = None,
     outputs: Annotated[
         list[Path] | None, typer.Option("--output", "-o", help="A .json file or a .png plot.")

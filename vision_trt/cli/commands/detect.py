@@ -32,6 +32,7 @@ def detect(
     start: shared.Start = None,
     end: shared.End = None,
     every: shared.Every = 1,
+    decoder: shared.Decoder = "cpu",
     overwrite: shared.Overwrite = False,
     resume: shared.Resume = False,
     show: shared.Show = False,
@@ -45,10 +46,15 @@ def detect(
     """Find objects, with masks or poses where the model has them."""
     from vision_trt.cli.running import run_sources
 
-    limits = {"confidence": confidence, "iou": iou, "classes": shared.parse_list(classes)}
+    limits: dict[str, Any] = {"confidence": confidence, "iou": iou, "classes": shared.parse_list(classes)}
     limits["max_detections"] = max_detections
-    form = {"layout": layout, "names": names, "size": shared.parse_size(size), "precision": precision}
-    local = form | {"device": device, "batch": batch, "streams": streams}
+    form: dict[str, Any] = {
+        "layout": layout,
+        "names": names,
+        "size": shared.parse_size(size),
+        "precision": precision,
+    }
+    local: dict[str, Any] = form | {"device": device, "batch": batch, "streams": streams}
     is_served = shared.is_served(model)
 
     @contextmanager
@@ -73,4 +79,5 @@ def detect(
         start=start,
         end=end,
         every=every,
+        decoder=decoder,
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -47,7 +47,12 @@ def coco(
     """A detector's COCO mAP for boxes, and for masks or keypoints where it has them."""
     from vision_trt.evaluation.coco import evaluate_coco
 
-    local = {"layout": layout, "names": names, "size": shared.parse_size(size), "device": device}
+    local: dict[str, Any] = {
+        "layout": layout,
+        "names": names,
+        "size": shared.parse_size(size),
+        "device": device,
+    }
     local |= {"precision": precision, "batch": batch, "streams": streams}
     with (
         vt.TritonModel.from_address(model)
@@ -85,8 +90,8 @@ def matching(
     """How many matches, and homographies from them, are right."""
     from vision_trt.evaluation.matching import CORNER_PIXELS, CORRECT_PIXELS, evaluate_matching
 
-    limits = {"max_keypoints": max_keypoints, "threshold": threshold}
-    placement = {"device": device, "precision": precision, "batch": 1, "streams": 1}
+    limits: dict[str, Any] = {"max_keypoints": max_keypoints, "threshold": threshold}
+    placement: dict[str, Any] = {"device": device, "precision": precision, "batch": 1, "streams": 1}
     with (
         vt.NearestNeighbor(**placement)
         if matcher == "nearest"

@@ -55,6 +55,7 @@ def keypoints(
     start: shared.Start = None,
     end: shared.End = None,
     every: shared.Every = 1,
+    decoder: shared.Decoder = "cpu",
     overwrite: shared.Overwrite = False,
     resume: shared.Resume = False,
     show: shared.Show = False,
@@ -63,6 +64,7 @@ def keypoints(
     size: Size = None,
     batch: shared.Batch = None,
     streams: shared.Streams = None,
+    ray: shared.Ray = None,
 ) -> None:
     """Find SuperPoint keypoints. An .h5 output holds their descriptors too, in hloc's layout."""
     from vision_trt.cli.running import run_sources
@@ -71,8 +73,8 @@ def keypoints(
     classes = shared.parse_list(ignore) or []
     if classes and not detector:
         raise InputError("--ignore needs boxes; name a model for them, as in --detector yolox-s.")
-    limits = {"max_keypoints": max_keypoints, "threshold": threshold, "mask": mask}
-    placement = {"device": device, "precision": precision, "batch": batch, "streams": streams}
+    limits: dict[str, Any] = {"max_keypoints": max_keypoints, "threshold": threshold, "mask": mask}
+    placement: dict[str, Any] = {"device": device, "precision": precision, "batch": batch, "streams": streams}
 
     @contextmanager
     def open_pipeline() -> Iterator[Any]:
@@ -90,5 +92,19 @@ def keypoints(
             else:
                 yield vt.Pipeline(**stages, points=PointFilter(extractor, ignore=classes))
 
-    reading: dict[str, Any] = {"start": start, "end": end, "every": every}
-    run_sources(open_pipeline, sources, outputs, overwrite=overwrite, resume=resume, show=show, **reading)
+    settings = {"model": model, "detector": detector, "ignore": ignore, "track": track, "spread": spread}
+    run_sources(
+        open_pipeline,
+        sources,
+        outputs,
+        overwrite=overwrite,
+        resume=resume,
+        show=show,
+        ray=ray,
+        device="cpu" if shared.is_served(model) and not detector else device,
+        settings={**settings, **limits, "size": size, "precision": precision},
+        start=start,
+        end=end,
+        every=every,
+        decoder=decoder,
+    )

@@ -57,6 +57,7 @@ def match(
     from vision_trt.cli.files import write_output
     from vision_trt.geometry import camera_matrix
     from vision_trt.media.images import read_image
+    from vision_trt.outputs.annotated import encoded_image
     from vision_trt.outputs.inputs import source_text
 
     outputs = outputs or ["-"]
@@ -64,9 +65,9 @@ def match(
     if ratio is not None and matcher != _NEAREST:
         raise InputError("--ratio is for --matcher nearest; leave it out with LightGlue.")
     camera = None if intrinsics is None else camera_matrix(shared.parse_list(intrinsics))
-    images = [read_image(first), read_image(second)]
-    limits = {"max_keypoints": max_keypoints, "threshold": threshold}
-    placement = {"device": device, "precision": precision, "streams": 1}
+    images = read_image(first), read_image(second)
+    limits: dict[str, Any] = {"max_keypoints": max_keypoints, "threshold": threshold}
+    placement: dict[str, Any] = {"device": device, "precision": precision, "streams": 1}
     with (
         vt.NearestNeighbor(ratio=ratio, batch=1, **placement)
         if matcher == _NEAREST
@@ -90,7 +91,9 @@ def match(
     contents = [
         text
         if file.suffix.lower() == ".json"
-        else _encoded(vt.draw_matches(*images, f0, f1, matches, inliers), file)
+        else encoded_image(
+            vt.draw_matches(*images, f0, f1, matches, inliers), file.suffix, f"The picture for {file}"
+        )
         for file in files
     ]
     for file, content in zip(files, contents, strict=True):
@@ -132,15 +135,3 @@ def _image_record(source: str, features: "Features") -> dict[str, Any]:
     width, height = features.image_size
     points = np.column_stack([features.keypoints, features.scores])
     return {"source": source, "width": width, "height": height, "keypoints": points}
-
-
-def _encoded(picture: "Array", file: Path) -> bytes:
-    import cv2
-
-    try:
-        is_encoded, encoded = cv2.imencode(file.suffix, picture)
-    except cv2.error:  # OpenCV 4 raises where OpenCV 5 returns false
-        is_encoded = False
-    if not is_encoded:
-        raise OutputError(f"The two images side by side are too large for {file}; use .png.")
-    return encoded.tobytes()

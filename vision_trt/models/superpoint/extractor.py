@@ -12,6 +12,7 @@ from vision_trt.frames import Picture
 from vision_trt.limits import MAX_KEYPOINTS, check_count, check_range
 from vision_trt.models.base import ImageModel, Placement
 from vision_trt.models.engines import Engines
+from vision_trt.models.gpu_canvas import GpuCanvas
 from vision_trt.models.superpoint.description import (
     DEFAULT_KEYPOINTS,
     IMAGE,
@@ -27,6 +28,7 @@ from vision_trt.models.zoo import resolve_model
 from vision_trt.results.features import Features
 from vision_trt.runtime.backend import Profile
 from vision_trt.runtime.engine import Engine, Run
+from vision_trt.runtime.gpu.device_array import DeviceArray
 from vision_trt.runtime.network import Network
 
 _PREBUILT = 0  # in the place of a tier
@@ -78,29 +80,33 @@ class SuperPoint(ImageModel[Features]):
         else:
             self._sizes, self.batch = Sizes.of_graph(d, limit), d.batch or self.batch
         self._sizes.check(limit, str(model))
+        self._gpu_canvas = GpuCanvas(self.placement, self._sizes.largest, 1, averages=True)
 
     def predict(self, pictures: Sequence[Picture], **options: Any) -> list[Features]:
         threshold, count, mask = self._options(options)
         d = self.description
         results: dict[int, Features] = {}
-        by_canvas: dict[Size, list[int]] = {}
+        by_canvas: dict[tuple[Size, bool], list[int]] = {}
         for position, picture in enumerate(pictures):
             if mask is not None:
                 check_mask(mask, picture)
             if min(picture.height, picture.width) < MIN_SIDE:
                 results[position] = no_points(picture, d)
             else:
-                by_canvas.setdefault(self._sizes.canvas(picture.height, picture.width), []).append(position)
-        for canvas, members in by_canvas.items():
+                canvas = self._sizes.canvas(picture.height, picture.width)
+                on_gpu = self._gpu_canvas.takes(picture, self.engine_for(*canvas), canvas[::-1])
+                by_canvas.setdefault((canvas, on_gpu), []).append(position)
+        for (canvas, on_gpu), members in by_canvas.items():
             engine = self.engine_for(*canvas)
             while members:
                 with engine.lease(d.input_shapes(min(len(members), self.batch), *canvas)) as run:
                     rows = len(run.inputs[IMAGE])
                     chunk, members = members[:rows], members[rows:]
                     with self.clock("prepare"):
-                        _fill(run, [pictures[position] for position in chunk], threshold, mask)
+                        sources = self._paint(run, [pictures[position] for position in chunk], on_gpu)
+                        _fill_limits(run, threshold, mask)
                     with self.clock("engine"):
-                        outputs = run.execute()
+                        outputs = run.execute(sources)
                     with self.clock("finish"):
                         for row, i in enumerate(chunk):
                             results[i] = finish(outputs, row, canvas, pictures[i], d, threshold, count, mask)
@@ -112,6 +118,7 @@ class SuperPoint(ImageModel[Features]):
         return self._engines.get(tier, self._open)
 
     def workload(self, picture: Picture, count: int) -> tuple[Engine, dict[str, Shape]]:
+        """The engine that `count` such pictures would run on, and its input shapes, for benchmarks."""
         canvas = self._sizes.canvas(picture.height, picture.width)
         return self.engine_for(*canvas), self.description.input_shapes(count, *canvas)
 
@@ -125,6 +132,7 @@ class SuperPoint(ImageModel[Features]):
 
     def close(self) -> None:
         self._engines.close()
+        self._gpu_canvas.close()
 
     def __repr__(self) -> str:
         return (
@@ -136,6 +144,13 @@ class SuperPoint(ImageModel[Features]):
             return self.placement.open(self._chain)
         placement, profiles = self._sizes.plan(tier, self.description, self.placement)
         return placement.open(self._chain, profiles)
+
+    def _paint(self, run: Run, pictures: Sequence[Picture], on_gpu: bool) -> dict[str, DeviceArray]:
+        if on_gpu:
+            return self._gpu_canvas.paint(run, IMAGE, pictures)
+        for picture, canvas in zip(pictures, run.inputs[IMAGE], strict=True):
+            paint(picture.gray(), canvas)
+        return {}
 
     def _options(self, options: dict[str, Any]) -> tuple[float, int, Array | None]:
         threshold, count, mask = (options.pop(name, None) for name in ("threshold", "max_keypoints", "mask"))
@@ -156,9 +171,7 @@ class SuperPoint(ImageModel[Features]):
         return count
 
 
-def _fill(run: Run, pictures: Sequence[Picture], threshold: float, mask: Array | None) -> None:
-    for picture, canvas in zip(pictures, run.inputs[IMAGE], strict=True):
-        paint(picture.gray(), canvas)
+def _fill_limits(run: Run, threshold: float, mask: Array | None) -> None:
     if MASK in run.inputs:
         run.inputs[THRESHOLD].fill(threshold)
         for allowed in run.inputs[MASK]:

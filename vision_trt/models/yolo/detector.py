@@ -100,6 +100,7 @@ class YOLO(ImageModel[Detections]):
         return [results[position] for position in range(len(pictures))]
 
     def workload(self, picture: Picture, count: int) -> tuple[Engine, dict[str, Shape]]:
+        """The engine that `count` such pictures would run on, and its input shapes, for benchmarks."""
         width, height = self._letterbox(picture).canvas
         return self.engine, {IMAGE: (count, height, width, self.description.channels)}
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -43,9 +44,28 @@ class Driver:
         if index >= (count := self.device_count()):
             raise DeviceError(f"There is no cuda:{index}; this process sees {count} GPU(s), from cuda:0.")
 
+    def program_context(self) -> Any:
+        """This thread's context, or else the one that `pycuda.autoinit` made in another, or None."""
+        if int(context := self.call("cuCtxGetCurrent")):
+            return context
+        made = getattr(sys.modules.get("pycuda.autoinit"), "context", None)
+        return made and self.api.CUcontext(made.handle)
+
     def current_device(self) -> int | None:
-        """The GPU of this thread's context, if the program has made one."""
-        return int(self.call("cuCtxGetDevice")) if int(self.call("cuCtxGetCurrent")) else None
+        """The GPU of the program's context, if it has made one."""
+        if (context := self.program_context()) is None:
+            return None
+        with self.pushed(context):
+            return int(self.call("cuCtxGetDevice"))
+
+    @contextmanager
+    def pushed(self, context: Any) -> Iterator[None]:
+        """Make `context` this thread's, and leave the thread as it was."""
+        self.call("cuCtxPushCurrent", context)
+        try:
+            yield
+        finally:
+            self.call("cuCtxPopCurrent")
 
     def pointer_attribute(self, name: str, pointer: int) -> Any:
         attribute = getattr(self.api.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
@@ -65,7 +85,7 @@ class Driver:
 
 
 class Gpu(Driver):
-    """One GPU's context: the caller's own where this thread has one, as PyCUDA's does, else the primary.
+    """One GPU's context: the program's own where it has one, as with PyCUDA, else the primary.
 
     The primary context is shared by the whole process and kept until exit, as in every CUDA library:
     arrays that outlive an engine, and TensorRT's own state, live in it.
@@ -77,7 +97,7 @@ class Gpu(Driver):
         if context is not None:
             self.context = context
         elif self.current_device() == index:
-            self.context = self.call("cuCtxGetCurrent")
+            self.context = self.program_context()
         else:
             self.context = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", index))
         self.handle = int(self.context)
@@ -95,14 +115,8 @@ class Gpu(Driver):
     def name(self) -> str:
         return self.describe(self.index)
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        """Make the context this thread's, and leave the thread as it was."""
-        self.call("cuCtxPushCurrent", self.context)
-        try:
-            yield
-        finally:
-            self.call("cuCtxPopCurrent")
+    def current(self) -> AbstractContextManager[None]:
+        return self.pushed(self.context)
 
     def check_holds(self, pointer: int, what: str) -> None:
         with self.current():
