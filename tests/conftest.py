@@ -20,6 +20,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A shell's background jobs ignore SIGINT, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 TESTDATA = Path(__file__).resolve().parents[2] / "shared" / "testdata"
 
 

@@ -127,32 +127,34 @@ def test_annotations_that_would_give_a_wrong_score_are_refused(score, content, d
         score(Scripted((CAT, 0)))
 
 
+def printed_map(testdata, model):
+    arguments = [f"{testdata}/coco/instances_val2017.json", f"--model={testdata}/models/{model}.onnx"]
+    done = CliRunner().invoke(
+        make_app(), ["eval", "coco", *arguments, "--device=cpu"], catch_exceptions=False
+    )
+    kind, *figures = done.stdout.splitlines()[1].split()
+    assert kind == "boxes"
+    return [float(x) for x in figures[:2]]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "expected"),
-    [
-        ("yolov8n", (0.434, 0.580)),
-        ("yolo26n-e2e", (0.474, 0.620)),
-        ("yolov5n", (0.324, 0.486)),
-        ("yolox_nano", (0.334, 0.495)),
-    ],
+    [("yolov8n", (0.434, 0.580)), ("yolo26n-e2e", (0.474, 0.620)), ("yolov5n", (0.324, 0.486))],
 )
-def test_the_command_reproduces_the_references_map(testdata, monkeypatch, model, expected):
-    if model == "yolox_nano":
-        # This figure was made with the scaled size rounded. We truncate it, as YOLOX does, and get 0.324.
-        def rounding(*arguments):
-            return replace(letterbox(*arguments), scaled=letterbox("centre", *arguments[1:]).scaled)
+def test_the_command_reproduces_the_references_map(testdata, model, expected):
+    assert printed_map(testdata, model) == pytest.approx(expected, abs=0.005)
 
-        monkeypatch.setattr("vision_trt.models.yolo.detector.letterbox", rounding)
-    arguments = [
-        "eval",
-        "coco",
-        f"{testdata}/coco/instances_val2017.json",
-        f"--model={testdata}/models/{model}.onnx",
-    ]
-    output = CliRunner().invoke(make_app(), [*arguments, "--device=cpu"], catch_exceptions=False).stdout
-    kind, *figures = output.splitlines()[1].split()
-    assert (kind, [float(x) for x in figures[:2]]) == ("boxes", pytest.approx(expected, abs=0.005))
+
+@pytest.mark.slow
+def test_yolox_differs_from_its_reference_map_only_by_the_letterboxs_rounding(testdata, monkeypatch):
+    """The package truncates the scaled size, as YOLOX does, and misses this figure: see docs/accuracy.md."""
+
+    def rounding(*arguments):
+        return replace(letterbox(*arguments), scaled=letterbox("centre", *arguments[1:]).scaled)
+
+    monkeypatch.setattr("vision_trt.models.yolo.detector.letterbox", rounding)
+    assert printed_map(testdata, "yolox_nano") == pytest.approx((0.334, 0.495), abs=0.005)
 
 
 @pytest.mark.slow

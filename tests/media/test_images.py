@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.clips import numbered_image
 from vision_trt.errors import InputError, MissingDependencyError, SourceError
-from vision_trt.media.images import as_picture, decode_image, read_image
+from vision_trt.media.images import as_picture, decode_image, read_image, stated_size
 
 SCENE = numbered_image(1234)
 GRAY = cv2.cvtColor(SCENE, cv2.COLOR_BGR2GRAY)
@@ -158,10 +158,15 @@ def png_claiming(width, height):
     return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
 
 
+def jpeg_claiming(width, height):
+    return encoded(pil(SCENE), "JPEG").replace(
+        *(struct.pack(">BHH", 8, *x) for x in ((64, 96), (height, width)))
+    )
+
+
 def test_oversize_is_refused_from_the_header(monkeypatch):
     monkeypatch.delattr(cv2, "imdecode")
-    jpeg = encoded(pil(SCENE), "JPEG").replace(struct.pack(">BHH", 8, 64, 96), b"\x08\xea\x60\xea\x60")
-    for data in (png_claiming(60000, 60000), jpeg):
+    for data in (png_claiming(60000, 60000), jpeg_claiming(60000, 60000)):
         with pytest.raises(SourceError, match=r"60000x60000.*268,435,456"):
             decode_image(data)
 
@@ -170,6 +175,15 @@ def test_oversize_is_refused_from_the_header(monkeypatch):
 def test_a_200_megapixel_header_is_within_the_limit(monkeypatch):
     monkeypatch.setattr(cv2, "imdecode", lambda *_: SCENE)
     assert decode_image(png_claiming(16320, 12240)) is SCENE
+    assert decode_image(jpeg_claiming(16320, 12240)) is SCENE
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpegs_size_is_not_its_thumbnails(progressive):
+    thumbnail = encoded(pil(SCENE[:8, :16]), "JPEG")
+    whole = encoded(pil(SCENE), "JPEG", progressive=progressive, comment=thumbnail)
+    assert stated_size(whole) == (96, 64)
+    assert stated_size(whole[: len(thumbnail) + 40]) == (0, 0)
 
 
 def test_files_that_are_no_images_are_named(tmp_path):

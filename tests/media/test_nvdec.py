@@ -156,7 +156,7 @@ def test_the_graph_gives_the_colours_of_the_standards(any_nvdec, paint, tmp_path
         np.frombuffer(plane, np.uint8)[:] = value
     with av.open(tmp_path / "a.mp4", "w") as container:
         stream = container.add_stream("libx264", 25, {"qp": "1", "bf": "0"}, width=64, height=48)
-        stream.colorspace, stream.color_range = matrix, color_range
+        stream.codec_context.colorspace, stream.codec_context.color_range = matrix, color_range
         container.mux(stream.encode(frame) + stream.encode(None))
     (decoded,) = read_sound(tmp_path / "a.mp4", decoder="nvdec")
     assert np.abs(paint(decoded.picture, 16, 12) - np.array(RGB[::-1])).max() <= 1

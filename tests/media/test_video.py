@@ -257,7 +257,7 @@ def test_a_damaged_packet_costs_only_the_frames_that_lean_on_it(clips, tmp_path,
     data[position : position + size] = b"\xff" * size
     (tmp_path / "a.mp4").write_bytes(data)
     with av.open(tmp_path / "a.mp4") as container:
-        container.streams.video[0].thread_count = 1
+        container.streams.video[0].codec_context.thread_count = 1
         decodable = sum(len(list(filter(None, decoders._send(p.stream, p)))) for p in container.demux())
     frames, errors = read(tmp_path / "a.mp4", threads=threads)
     assert len(frames) >= decodable

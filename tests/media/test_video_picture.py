@@ -51,7 +51,7 @@ def test_the_colour_matrix_and_range_are_honoured(tmp_path, coding, pixel_format
         np.frombuffer(plane, np.uint16 if deep else np.uint8)[:] = value * 4 if deep else value
     with av.open(tmp_path / "a.mp4", "w") as container:
         stream = container.add_stream("libx264", 25, width=64, height=48, pix_fmt=pixel_format, **LOSSLESS)
-        stream.colorspace, stream.color_range = matrix, color_range
+        stream.codec_context.colorspace, stream.codec_context.color_range = matrix, color_range
         container.mux(stream.encode(frame) + stream.encode(None))
     picture = first_picture(tmp_path / "a.mp4")
     assert np.abs(shrunk(picture, 16, 12) - np.array(RGB[::-1])).max() <= 1

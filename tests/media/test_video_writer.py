@@ -50,7 +50,7 @@ def test_a_closed_file_is_an_ordinary_one(tmp_path, suffix):
     assert opencv_count_and_rate(path) == pytest.approx((100, rate), abs=0.01)
     with av.open(path) as container:
         stream = container.streams.video[0]
-        assert (stream.codec.id, stream.pix_fmt) == (
+        assert (stream.codec_context.codec.id, stream.codec_context.pix_fmt) == (
             av.Codec("vp9" if suffix == ".webm" else "h264").id,
             "yuv420p",
         )

@@ -195,18 +195,17 @@ def test_a_pipeline_takes_one_image_a_list_or_a_stack(double, model):
             assert [summary(frame["objects"]) for frame in frames] == [FOUND["two"]] * count
 
 
-@pytest.mark.parametrize("size", [None, 60])
+@pytest.mark.parametrize("size", [None, 140])
 def test_superpoint_finds_the_hosts_points_without_a_download(double, size):
-    image = cv2.GaussianBlur(NOISE[..., :3], (0, 0), 1.5)
-    mask = np.broadcast_to(np.arange(120) > 30, (90, 120))
+    image = cv2.resize(NOISE[:20, :28, :3], (280, 200), interpolation=cv2.INTER_NEAREST)
+    mask = np.broadcast_to(np.arange(280) > 30, (200, 280))
     with vt.SuperPoint("superpoint-lite", size=size, precision="fp32", max_keypoints=32, mask=mask) as model:
         host, *others = model(
             [image, DLPackArray(double.driver, image), InterfaceArray(double.driver, image)]
         )
     assert len(host) > 10 and not double.driver.calls["cuMemcpyDtoH"]
-    for features in others:  # a shrunk canvas may be a level off
-        shared = {*map(tuple, features.keypoints)} & {*map(tuple, host.keypoints)}
-        assert len(shared) >= len(host) * (0.7 if size else 1)
+    for features in others:
+        np.testing.assert_array_equal(features.keypoints, host.keypoints)
 
 
 class HostDLPack:

@@ -97,7 +97,7 @@ class Soundtrack:
         for frame in frames:
             if (setup := (frame.format.name, frame.layout.name, frame.sample_rate)) != self._setup:
                 self._setup = setup
-                self._resampler = av.AudioResampler("flt", self._stream.layout, _SAMPLE_RATE)
+                self._resampler = av.AudioResampler("flt", self._stream.codec_context.layout, _SAMPLE_RATE)
             frame.pts = None
             for part in self._resampler.resample(frame):
                 self._place(part.to_ndarray().reshape(part.samples, -1), round(start * _SAMPLE_RATE))
@@ -114,7 +114,9 @@ class Soundtrack:
             self._send(samples)
 
     def _send(self, samples: Any) -> None:
-        frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", self._stream.layout.name)
+        frame = av.AudioFrame.from_ndarray(
+            samples.reshape(1, -1), "flt", self._stream.codec_context.layout.name
+        )
         frame.sample_rate, frame.time_base, frame.pts = _SAMPLE_RATE, Fraction(1, _SAMPLE_RATE), self._samples
         self._samples += len(samples)
         self._output.mux(self._stream.encode(frame))

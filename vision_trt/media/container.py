@@ -18,7 +18,6 @@ from vision_trt.media.addresses import printable, scheme
 _FILE_OPTIONS = {"protocol_whitelist": "file,crypto"}
 _NETWORK_OPTIONS = {
     "protocol_whitelist": "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto",
-    "rtsp_flags": "prefer_tcp",  # UDP loses packets, and smears the picture, whenever the reader is late
     "analyzeduration": "500000",  # microseconds; frames that come meanwhile are late
 }
 # Older PyAV refuses a file whose tags are not UTF-8, unless told otherwise.
@@ -40,6 +39,8 @@ def open_container(source: Path | str, timeout_seconds: float | None = None) -> 
         name, target, options, timeout_seconds = str(source), f"file:{source}", _FILE_OPTIONS, None
     else:
         name, target, options = printable(source), source, _NETWORK_OPTIONS | _tls_options(source)
+        if scheme(source) in ("rtsp", "rtsps"):  # UDP loses packets whenever the reader is late
+            options["rtsp_flags"] = "prefer_tcp"
     try:
         with av.logging.Capture():  # should FFmpeg's log be on, it would repeat the address
             container: InputContainer = av.open(

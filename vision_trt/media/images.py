@@ -14,6 +14,7 @@ from vision_trt.errors import InputError, MissingDependencyError, SourceError, i
 from vision_trt.frames import Picture
 from vision_trt.media.addresses import printable
 from vision_trt.media.gpu_picture import gpu_picture, gpu_stack
+from vision_trt.media.jpeg_header import jpeg_header
 from vision_trt.media.pixels import ArrayPicture, check_size, pil_pixels, plain_pixels
 from vision_trt.runtime.gpu.interop import is_on_gpu
 
@@ -119,11 +120,13 @@ def image_format(start: bytes) -> str | None:
 
 
 def _decode(file: BinaryIO, name: str) -> Picture:
+    from PIL import Image
+
     try:
         return ArrayPicture(_pixels(file))
     except MissingDependencyError:
         raise
-    except InputError as error:
+    except (InputError, Image.DecompressionBombError) as error:
         raise SourceError(f"Cannot read {name}. {error}") from None
     except Exception as error:  # the decoders raise a dozen kinds on bad bytes
         raise SourceError(
@@ -131,25 +134,40 @@ def _decode(file: BinaryIO, name: str) -> Picture:
         ) from error
 
 
-def _pixels(file: BinaryIO) -> Array:
+def stated_size(data: bytes) -> tuple[int, int]:
+    """The width and height in a file's header, or zeros if it has none that can be read."""
+    try:
+        return _header(data, str(image_format(data[:32])))[1]
+    except Exception:  # decoding fails on the same header, and says why
+        return 0, 0
+
+
+def _header(data: bytes, kind: str) -> tuple[Any, tuple[int, int], int]:
+    """The opened image, if a library has read the header; the size; and where the header ends."""
     from PIL import Image
 
+    if kind == "JPEG":
+        return None, *jpeg_header(data)
+    file = io.BytesIO(data)
+    if kind == "HEIF":
+        image = import_extra("pillow_heif", "heic", "Reading HEIC").open_heif(file, bgr_mode=True)
+    else:  # not Image.open, which warns of and refuses sizes below our limit
+        image = Image.OPEN[kind][0](file, "")
+    return image, image.size, file.tell()
+
+
+def _pixels(file: BinaryIO) -> Array:
     kind = image_format(file.read(32))
-    file.seek(0)
     if kind is None:
         raise InputError("It is not an image in a known format; give JPEG, PNG, TIFF, WebP or the like.")
-    if kind == "HEIF":
-        heif = import_extra("pillow_heif", "heic", "Reading HEIC").open_heif(file, bgr_mode=True)
-        check_size(*heif.size)
-        return plain_pixels(np.array(heif))
-    # Not Image.open, which warns of and refuses sizes below our limit.
-    header = Image.OPEN[kind][0](file, "")
-    if kind in _PILLOW_FORMATS:
-        return pil_pixels(header)
-    check_size(*header.size)
-    header_end = file.tell()
     file.seek(0)
     data = file.read()
+    image, size, header_end = _header(data, kind)
+    check_size(*size)
+    if kind == "HEIF":
+        return plain_pixels(np.array(image))
+    if kind in _PILLOW_FORMATS:
+        return pil_pixels(image)
     if data.rfind(_OPENCV_FORMATS[kind], header_end) < 0:  # OpenCV 4 would fill the rest with gray
         raise EOFError("no end mark")
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)

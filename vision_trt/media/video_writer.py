@@ -79,9 +79,8 @@ class VideoWriter:
         with self._reporting():
             if self._stream is None:
                 self._open(image, frame)
-            planes: Array = cv2.cvtColor(
-                _fitted(image, self._stream.width, self._stream.height), cv2.COLOR_BGR2YUV_I420
-            )
+            codec = self._stream.codec_context
+            planes: Array = cv2.cvtColor(_fitted(image, codec.width, codec.height), cv2.COLOR_BGR2YUV_I420)
             picture = av.VideoFrame.from_ndarray(planes, "yuv420p")
             self._last_seconds = frame.time_seconds
             picture.pts = self._pts = self._stamp(frame)

@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -106,7 +107,7 @@ class ServedModel:
     def _predict(self, jobs: list[_Job]) -> None:
         pictures = [job.picture for job in jobs if job.picture]
         try:
-            results = self._model.predict(pictures, **jobs[0].options)
+            results: Sequence[Any] = self._model.predict(pictures, **jobs[0].options)
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].outcome = error

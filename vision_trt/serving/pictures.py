@@ -1,6 +1,5 @@
 """The picture in a request."""
 
-import io
 from collections.abc import Mapping
 
 import cv2
@@ -8,7 +7,7 @@ import cv2
 from vision_trt.arrays import Array
 from vision_trt.errors import InputError, SourceError
 from vision_trt.frames import Picture
-from vision_trt.media.images import as_picture, decode_image, image_format
+from vision_trt.media.images import as_picture, decode_image, stated_size
 
 
 class ShrunkPicture(Picture):
@@ -32,7 +31,7 @@ def request_picture(inputs: Mapping[str, Array], max_pixels: int) -> Picture:
         raise InputError(f"The request has {count} images; send one in each, and Triton will batch them.")
     if "IMAGE" in inputs:
         data = inputs["IMAGE"][0, 0]
-        _check_size(*_stated_size(data), max_pixels)
+        _check_size(*stated_size(data), max_pixels)  # a few kilobytes can unpack to gigabytes
         picture = as_picture(decode_image(data))
     else:
         picture = as_picture(inputs["PIXELS"][0])
@@ -44,22 +43,6 @@ def request_picture(inputs: Mapping[str, Array], max_pixels: int) -> Picture:
             picture = ShrunkPicture(picture, width, height)
     _check_size(picture.width, picture.height, max_pixels)
     return picture
-
-
-def _stated_size(data: bytes) -> tuple[int, int]:
-    """From the header, since a few kilobytes can unpack to gigabytes."""
-    from PIL import Image
-
-    try:
-        if (kind := image_format(data[:32])) == "HEIF":
-            from pillow_heif import open_heif
-
-            width, height = open_heif(io.BytesIO(data)).size
-        else:
-            width, height = Image.OPEN[str(kind)][0](io.BytesIO(data), "").size
-    except Exception:  # decoding fails on the same header, and says why
-        return 0, 0
-    return width, height
 
 
 def _check_size(width: int, height: int, max_pixels: int) -> None:
