@@ -61,21 +61,30 @@ class Placement:
 
 
 def cached_graph(
-    name: str, key: Sequence[object] | None, make: Callable[[], tuple[onnx.ModelProto, dict[str, Any]]]
+    name: str,
+    key: Sequence[object] | None,
+    make: Callable[[], tuple[onnx.ModelProto, dict[str, Any]]],
+    for_cpu: bool = False,
 ) -> Network:
     """The graph and metadata that `make` returns, kept so that a warm start never imports `onnx`.
 
     `key` holds all that they depend on but our code: the digest of the model's file, and the options.
-    Without one, nothing is kept.
+    Without one, nothing is kept. A graph `for_cpu` is never given to TensorRT.
     """
 
     def serialised() -> Network:
+        from vision_trt.graph.cpu_forms import suit_cpu
+
         model, metadata = make()
+        if for_cpu:
+            suit_cpu(model)
         return Network(name, "onnx", model.SerializeToString(), metadata)
 
     if key is None:
         return serialised()
-    return CacheEntry(name, "graph", code_digest("graph"), code_digest("models"), key).fetch(serialised)
+    return CacheEntry(name, "graph", code_digest("graph"), code_digest("models"), key, for_cpu).fetch(
+        serialised
+    )
 
 
 class Model(ABC):

@@ -1,7 +1,9 @@
 """ONNX Runtime on the CPU."""
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,25 +27,38 @@ def core_count() -> int:
 
 
 class CpuBackend:
-    def __init__(self, network: Network, profiles: Sequence[Profile] = ()) -> None:
-        self._name = network.name
-        self._session = _open_session(network)
-        self.inputs = {value.name: self._spec(value) for value in self._session.get_inputs()}
-        self.outputs = {value.name: self._spec(value) for value in self._session.get_outputs()}
+    """A run that is alone gets every core. Runs that overlap share them out, which gets more done."""
+
+    def __init__(self, network: Network, profiles: Sequence[Profile] = (), streams: int = 1) -> None:
+        self._name, cores = network.name, core_count()
+        self._open = cache(partial(_open_session, network))
+        # Each run's own thread works too, beside the session's pool.
+        self._threads = cores, max(1, cores - streams + 1)
+        self._running = 0
+        self._lock = threading.Lock()
+        session = self._open(cores)
+        self.inputs = {value.name: self._spec(value) for value in session.get_inputs()}
+        self.outputs = {value.name: self._spec(value) for value in session.get_outputs()}
         self.profiles = [complete(profile, self.inputs, bounded=False) for profile in profiles or [{}]]
 
     def open_slot(self) -> "_Slot":
         return _Slot(self)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with self._lock:
+            session = self._open(self._threads[self._running > 0])
+            self._running += 1
         try:
-            return dict(zip(self.outputs, self._session.run(None, inputs), strict=True))
+            return dict(zip(self.outputs, session.run(None, inputs), strict=True))
         except Exception as error:  # its errors share no narrower base
             shapes = {name: array.shape for name, array in inputs.items()}
             raise ModelError(f"{self._name} failed on inputs of shape {shapes}: {error}") from error
+        finally:
+            with self._lock:
+                self._running -= 1
 
     def close(self) -> None:
-        self._session = None
+        self._open.cache_clear()
 
     def _spec(self, value: Any) -> TensorSpec:
         kind = value.type.removeprefix("tensor(").removesuffix(")")
@@ -77,14 +92,14 @@ class _Slot:
         self.inputs.clear()
 
 
-def _open_session(network: Network) -> Any:
+def _open_session(network: Network, threads: int) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors reach us as exceptions
-    options.intra_op_num_threads = core_count()
+    options.intra_op_num_threads = threads
     # Threads that spin between runs take the cores that decoding needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:

@@ -86,7 +86,7 @@ class Engine:
         else:
             chain = [model if isinstance(model, Network) else read_network(model)]  # type: ignore[arg-type]
         self.device = resolve_device(device)
-        backends = _open_backends(chain, self.device, precision, as_profiles(profiles))
+        backends = _open_backends(chain, self.device, precision, as_profiles(profiles), streams)
         self._first = backends[0]
         self.inputs, self.outputs, self.profiles = (
             self._first.inputs,
@@ -242,7 +242,7 @@ class Engine:
 
 
 def _open_backends(
-    chain: list[Network], device: str, precision: str, profiles: list[Profile]
+    chain: list[Network], device: str, precision: str, profiles: list[Profile], streams: int
 ) -> list[Backend]:
     if device == "cpu":
         if plan := next((network for network in chain if network.kind == "plan"), None):
@@ -251,7 +251,7 @@ def _open_backends(
                 "On the CPU, give the ONNX file."
             )
         (network,) = chain
-        return [CpuBackend(network, profiles)]
+        return [CpuBackend(network, profiles, streams)]
     with ExitStack() as opened:
         backends: list[Backend] = []
         for index in gpu_indices(device):

@@ -53,7 +53,7 @@ class LightGlue(Matcher):
             return graph, {"descriptor_width": width}
 
         key = ["lightglue", hashlib.sha256(read_model_bytes(path)).hexdigest()]
-        self._graph = cached_graph(str(path), key, make)
+        self._graph = cached_graph(str(path), key, make, self.device == "cpu")
         self.descriptor_width: int = self._graph.metadata["descriptor_width"]
 
     def __repr__(self) -> str:

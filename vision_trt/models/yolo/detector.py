@@ -55,8 +55,9 @@ class YOLO(ImageModel[Detections]):
     ) -> None:
         super().__init__(Placement.choose(device, precision, batch, streams))
         given = [] if names is None else as_names(names)
-        request = Request.checked(size, layout, len(given) or None)
-        self._chain, self.description = load_detector(resolve_model(model), self.device, request)
+        self._request = Request.checked(size, layout, len(given) or None)
+        self._path = resolve_model(model)
+        self._chain, self.description = load_detector(self._path, self.device, self._request)
         if given and self.description.class_count not in (None, len(given)):
             raise InputError(
                 f"names has {len(given)} names, but {model} has {self.description.class_count} classes."
@@ -106,9 +107,9 @@ class YOLO(ImageModel[Detections]):
 
     def recipe(self) -> tuple[Network, list[Profile]]:
         """The fused graph, with all that loading its engine needs, and its profiles."""
-        network = self._chain[0]
-        if len(self._chain) > 1 or network.kind != "onnx":
+        if any(network.kind == "plan" for network in self._chain):
             raise ModelError("This model is an engine already; give its ONNX or Darknet file.")
+        (network,), _ = load_detector(self._path, "cuda", self._request)  # which opens no device
         metadata = replace(self.description, names=list(self.names)).metadata()
         return replace(network, metadata=metadata), self.description.profiles(self.batch)
 

@@ -34,7 +34,9 @@ def load_detector(path: Path, device: str, request: Request) -> tuple[list[Netwo
 
         return fuse(load_darknet(path), str(path), request)
 
-    fused = cached_graph(str(path), request.key and [FAMILY, network.digest, *request.key], make)
+    fused = cached_graph(
+        str(path), request.key and [FAMILY, network.digest, *request.key], make, device == "cpu"
+    )
     return [fused], Description.from_metadata(fused.metadata)
 
 
