@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import vision_trt as vt
@@ -24,3 +25,9 @@ def test_both_forms_give_the_softmax_and_attention_has_no_subnormals(opset, dtyp
         expected = powers / powers.sum(axis, keepdims=True)
         np.testing.assert_allclose(outputs[name], expected, atol=4 * np.finfo(dtype).eps)
     assert dtype is np.float16 or outputs["weights"].min() > np.finfo(dtype).tiny
+
+
+def test_an_engine_file_made_on_the_cpu_keeps_the_plain_softmax():
+    with vt.SuperPoint("superpoint-lite", device="cpu") as model:
+        running, exported = (onnx.load_from_string(x.data) for x in (model._chain[0], model.recipe()[0]))
+    assert [[node.op_type for node in x.graph.node].count("Softmax") for x in (running, exported)] == [0, 1]

@@ -13,6 +13,7 @@ import vision_trt as vt
 from tests.runtime.graphs import check_linear, linear, linear_inputs, plus_one, save
 from vision_trt.graph.builder import Graph
 from vision_trt.runtime.backend import TensorSpec
+from vision_trt.runtime.cpu import core_count
 
 
 def test_tensors_are_described_by_name(device, tmp_path):
@@ -206,3 +207,11 @@ def test_weights_in_a_second_file_are_read_and_count_as_content(device, tmp_path
 def test_a_wrong_option_is_named(tmp_path, option):
     with pytest.raises(vt.InputError, match=f"{next(iter(option))} is "):
         vt.Engine(linear(tmp_path), **option)
+
+
+def test_the_thread_variable_sets_the_core_count(monkeypatch):
+    monkeypatch.setenv("VISION_TRT_THREADS", "3")
+    assert core_count() == 3
+    monkeypatch.setenv("VISION_TRT_THREADS", "many")
+    with pytest.raises(vt.InputError, match="VISION_TRT_THREADS is 'many'"):
+        core_count()

@@ -48,6 +48,12 @@ def test_the_command_writes_the_scheduling_that_was_asked_for(small, tmp_path):
     assert Manifest.read(tmp_path / "points/1").options["max_keypoints"] == 50
 
 
+@pytest.mark.parametrize(("device", "count"), [("cpu", 1), ("cuda:0", 2)])
+def test_processes_do_not_fight_over_a_cpus_cores(small, tmp_path, device, count):
+    export_models({"m": small}, tmp_path, device=device)
+    assert config_of(tmp_path / "m").instance_group[0].count == count
+
+
 def test_a_version_stands_alone_and_users_text_stays_data(small, local, tmp_path):
     source = tmp_path / 'a "b" \'); import os #.onnx'
     onnx.save(load_darknet(small), source, save_as_external_data=True, location="m.data", size_threshold=200)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from vision_trt.arrays import PathLike
+from vision_trt.atomic import write_atomically
 from vision_trt.errors import OutputError
-from vision_trt.runtime.cache import write_atomically
 
 
 def check_output(output: Path, inputs: Iterable[PathLike], overwrite: bool) -> None:

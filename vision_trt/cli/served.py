@@ -17,7 +17,9 @@ Models = Annotated[
     ),
 ]
 Batch = Annotated[int, typer.Option(help="The most requests in one run of the network.")]
-Instances = Annotated[int, typer.Option(help="Processes for each model, on each GPU or on the CPU.")]
+Instances = Annotated[
+    int | None, typer.Option(help="Processes for each model. Default: 2 on each GPU, or 1 on the CPU.")
+]
 MaxDelay = Annotated[float, typer.Option(help="How long a request waits for others to fill its batch.")]
 MaxQueue = Annotated[
     int, typer.Option(help="Waiting requests of one priority, beyond which more are refused.")

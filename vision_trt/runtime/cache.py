@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
+from vision_trt.atomic import write_atomically
 from vision_trt.errors import ModelError
 from vision_trt.runtime.network import Network
 
@@ -94,16 +94,6 @@ class CacheEntry:
             f"Cannot keep {self._name} in {self._path.parent} ({error}), so every start prepares it anew. "
             "Set VISION_TRT_CACHE to a folder of your own."
         )
-
-
-def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
-    """Readers see the old file or the whole new one."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
-        draft = Path(folder) / path.name
-        draft.write_bytes(data)
-        if mode is not None:
-            draft.chmod(mode)
-        draft.replace(path)
 
 
 def _is_mine(status: os.stat_result) -> bool:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from vision_trt.errors import InputError
 from vision_trt.limits import MAX_BATCH, MAX_PIXELS, MAX_STREAMS, check_count, check_range
-from vision_trt.runtime.devices import gpu_indices
+from vision_trt.runtime.devices import gpu_indices, has_nvidia_card
 
 Tensors: TypeAlias = Mapping[str, tuple[str, Sequence[int]]]  # type and shape, without the batch axis
 PRIORITY_LEVELS = 3  # 1 is served first, and 2 is the default
@@ -18,7 +18,7 @@ class Scheduling:
     """How Triton queues and batches a model's requests."""
 
     batch: int = 8
-    instances: int = 2  # on each device: one decodes while the other runs the network
+    instances: int | None = None  # on each device
     max_delay_ms: float = 0  # under load, batches form without any wait
     max_queue: int = 256
     timeout_seconds: float = 30
@@ -26,7 +26,8 @@ class Scheduling:
 
     def __post_init__(self) -> None:
         check_count("batch", self.batch, 1, MAX_BATCH)
-        check_count("instances", self.instances, 1, MAX_STREAMS)
+        if self.instances is not None:
+            check_count("instances", self.instances, 1, MAX_STREAMS)
         check_range("max_delay_ms", self.max_delay_ms, 0, 60_000)
         check_count("max_queue", self.max_queue, 1, 1_000_000)
         check_range("timeout_seconds", self.timeout_seconds, 0.001, 86_400)
@@ -49,7 +50,10 @@ def config_text(
     """It names no model and no path, so the folder can be moved. A `batch` of 0 turns batching off."""
     # Our model takes either of two inputs, and pictures of any mix of sizes in one batch.
     lenient = " optional: true allow_ragged_batch: true" if backend == "python" else ""
-    group = [f"count: {scheduling.instances}", f"kind: {_KINDS[device.partition(':')[0]]}"]
+    # On a GPU one decodes while the other runs the network. On the CPU, one uses every core already.
+    is_on_cpu = device == "cpu" or (device == "auto" and not has_nvidia_card())
+    instances = scheduling.instances or (1 if is_on_cpu else 2)
+    group = [f"count: {instances}", f"kind: {_KINDS[device.partition(':')[0]]}"]
     group += [f"gpus: {index}" for index in gpu_indices(device)] + [
         f'profile: "{i}"' for i in range(profiles)
     ]

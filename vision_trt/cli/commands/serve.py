@@ -48,7 +48,7 @@ def serve(
     ] = None,
     trace_every: Annotated[int, typer.Option(metavar="N", help="Trace every Nth request.")] = 100,
     batch: served.Batch = 8,
-    instances: served.Instances = 2,
+    instances: served.Instances = None,
     max_delay_ms: served.MaxDelay = 0,
     max_queue: served.MaxQueue = 256,
     timeout_seconds: served.Timeout = 30,

@@ -31,7 +31,7 @@ def export(
         bool, typer.Option("--overwrite", help="Replace a config.pbtxt that differs.")
     ] = False,
     batch: served.Batch = 8,
-    instances: served.Instances = 2,
+    instances: served.Instances = None,
     max_delay_ms: served.MaxDelay = 0,
     max_queue: served.MaxQueue = 256,
     timeout_seconds: served.Timeout = 30,

@@ -63,8 +63,9 @@ class SuperPoint(ImageModel[Features]):
         super().__init__(Placement.choose(device, precision, batch, streams, gpu_batch=4))
         if max_keypoints is not None:
             max_keypoints = check_count("max_keypoints", max_keypoints, 1, MAX_KEYPOINTS)
-        limit, request = as_limit(size), Request(max_keypoints, spread, sampling)
-        self._chain, d = load_extractor(resolve_model(model), self.device, request)
+        limit, self._request = as_limit(size), Request(max_keypoints, spread, sampling)
+        self._path = resolve_model(model)
+        self._chain, d = load_extractor(self._path, self.device, self._request)
         self.description = d
         # An export with no count of its own would give every point that it finds.
         usual = DEFAULT_KEYPOINTS if not d.sampling and d.max_keypoints == MAX_KEYPOINTS else d.max_keypoints
@@ -128,7 +129,8 @@ class SuperPoint(ImageModel[Features]):
             raise ModelError("This model is an engine already; give its weights or its ONNX file.")
         d = replace(self.description, threshold=self.threshold)
         profiles = [p for tier in self._sizes.tiers() for p in self._sizes.plan(tier, d, self.placement)[1]]
-        return replace(self._chain[0], metadata=d.metadata()), profiles
+        (network,), _ = load_extractor(self._path, "cuda", self._request)  # which opens no device
+        return replace(network, metadata=d.metadata()), profiles
 
     def close(self) -> None:
         self._engines.close()

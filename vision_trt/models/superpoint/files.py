@@ -42,7 +42,7 @@ def load_extractor(path: Path, device: str, request: Request) -> tuple[list[Netw
         return model, description.metadata()
 
     digest = network.digest if network else hashlib.sha256(read_model_bytes(path)).hexdigest()
-    fused = cached_graph(name, [FAMILY, digest, *astuple(request)], make)
+    fused = cached_graph(name, [FAMILY, digest, *astuple(request)], make, device == "cpu")
     return [fused], Description.from_metadata(fused.metadata, name)
 
 
