@@ -158,3 +158,9 @@ def test_the_main_job_on_tensorrt(cli, testdata, real_gpu, tmp_path):
     assert (
         len((tmp_path / "out.jsonl").read_text().splitlines()) == opencv_count_and_rate("out.mp4")[0] == 795
     )
+
+
+def test_an_extractor_given_to_detect_is_named_as_such(cli, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), scene())
+    status, _, errors = cli(f"detect {tmp_path / 'a.png'} --model superpoint-lite")
+    assert status == 1 and "as an extractor's file does" in errors

@@ -33,7 +33,7 @@ def bench(
     precision: shared.Precision = "fp16",
     size: shared.Size = None,
 ) -> None:
-    """Measure latency, throughput and memory, and find the best batch and streams."""
+    """Measure speed and memory. It names the best batch and streams."""
     from vision_trt.bench.report import FORMATS, as_table
     from vision_trt.bench.sweep import run_benchmark
     from vision_trt.cli.files import check_output, write_output

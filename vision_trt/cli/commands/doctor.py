@@ -8,7 +8,7 @@ def register(app: typer.Typer) -> None:
 
 
 def doctor() -> None:
-    """Check the driver, GPU, TensorRT and codecs, and say how to get what is missing."""
+    """Check the driver, GPU, TensorRT and codecs. It says how to get what is missing."""
     from vision_trt.diagnosis import findings
 
     is_broken = False

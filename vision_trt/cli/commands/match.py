@@ -51,7 +51,7 @@ def match(
     precision: shared.Precision = "fp16",
     size: Size = None,
 ) -> None:
-    """Match two images, and mark the matches that agree on a homography or a pose."""
+    """Match two images. It marks the matches that agree on a homography or a pose."""
     import orjson
 
     from vision_trt.cli.files import write_output
