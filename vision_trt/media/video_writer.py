@@ -82,7 +82,7 @@ class VideoWriter:
                 self._open(image, frame)
             codec = self._stream.codec_context
             planes: Array = cv2.cvtColor(_fitted(image, codec.width, codec.height), cv2.COLOR_BGR2YUV_I420)
-            picture = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
+            picture = av.VideoFrame.from_ndarray(planes, "yuv420p")
             self._last_seconds = frame.time_seconds
             picture.pts = self._pts = self._stamp(frame)
             picture.time_base = Fraction(1, _TICKS)

@@ -80,7 +80,8 @@ def _spread(blocks: Tensor) -> Tensor:
     """A point's score plus the number of quadtree squares that it leads, so large squares come first."""
     g, merits = blocks.graph, blocks
     largest = 2**_SPREAD_LEVELS
-    best = blocks.op("Pad", [0] * 6 + [largest - 1] * 2)  # so that part squares count
+    # So that part squares count. ONNX Runtime 1.23 would fold a padding of zeros into the pool, and fail.
+    best = blocks.op("Pad", [0] * 6 + [largest - 1] * 2, -1.0)
     for level in range(1, _SPREAD_LEVELS + 1):
         best = _pooled(best, 2)
         enlarged = best.op("Resize", None, [1.0, 1.0, 2.0**level, 2.0**level], mode="nearest")
