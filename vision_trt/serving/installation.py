@@ -84,13 +84,18 @@ def _check_platform() -> None:
     )
 
 
+def _interpreter() -> str:
+    """Past our own environment, which may be deleted: Python 3.10 would link the new one to it."""
+    return os.path.realpath(sys.executable)
+
+
 def _fingerprint() -> str:
     """Another interpreter, or other versions of what is borrowed, may need other copies."""
     prefixes = ("onnx", "opencv", "protobuf")
     versions = sorted(
         {(d.name, d.version) for d in distributions() if (d.name or "").lower().startswith(prefixes)}
     )
-    key = [WHEEL, _NUMPY, _BORROW, sys.base_prefix, sys.version, versions]
+    key = [WHEEL, _NUMPY, _BORROW, _interpreter(), sys.version, versions]
     return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
 
 
@@ -119,7 +124,7 @@ def _set_up(folder: Path) -> Path:
     print(f"Setting up Triton from {WHEEL} (about 100 MB to download, once).", file=sys.stderr)
     python, alone = str(folder / "venv/bin/python"), os.environ | {"PYTHONPATH": ""}
     pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--only-binary=:all:"]
-    _run([sys.executable, "-m", "venv", str(folder / "venv")], alone)
+    _run([_interpreter(), "-m", "venv", str(folder / "venv")], alone)
     _run([*pip, "--no-deps", "--no-compile", f"--target={folder / 'wheel'}", WHEEL], alone)
     _run([*pip, _NUMPY], alone)
     (folder / f"venv/lib/python{_PYTHON}/site-packages/borrowed.pth").write_text(_BORROW)
