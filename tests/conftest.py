@@ -47,6 +47,8 @@ def triton():
     """NVIDIA's wheel, set up once and kept between runs. `serve` finds it through the tests' own cache."""
     from tests.devices import need  # pytest loads that module first, as a plugin
 
+    if sys.version_info >= (3, 13):
+        pytest.skip("NVIDIA's wheel of Triton has no stub for this Python")
     need("tritonclient.http")
     kept = platformdirs.user_cache_path("vision_trt_tests") / "triton"
     try:
