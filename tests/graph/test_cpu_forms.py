@@ -27,6 +27,15 @@ def test_both_forms_give_the_softmax_and_attention_has_no_subnormals(opset, dtyp
     assert dtype is np.float16 or outputs["weights"].min() > np.finfo(dtype).tiny
 
 
+def test_no_bit_depends_on_the_batch():
+    g = Graph()
+    g.output("y", g.input("x", np.float32, ("batch", 16, 4, 2100)).op("Softmax", axis=1))
+    suit_cpu(g.model())
+    values = np.random.default_rng(0).normal(0, 3, (8, 16, 4, 2100)).astype(np.float32)
+    with vt.Engine(Network("it", "onnx", g.model().SerializeToString()), device="cpu") as engine:
+        np.testing.assert_array_equal(engine({"x": values})["y"][:1], engine({"x": values[:1]})["y"])
+
+
 def test_an_engine_file_made_on_the_cpu_keeps_the_plain_softmax():
     with vt.SuperPoint("superpoint-lite", device="cpu") as model:
         running, exported = (onnx.load_from_string(x.data) for x in (model._chain[0], model.recipe()[0]))

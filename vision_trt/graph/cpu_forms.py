@@ -33,7 +33,8 @@ def _without_subnormals(x: Tensor, axis: int) -> Tensor:
 def _in_whole_planes(x: Tensor, axis: int) -> Tensor:
     """ONNX Runtime would transpose the axis to the end, and then go through a great many short rows."""
     powers = (x - x.max(axis, keepdims=True)).op("Exp")
-    return powers / powers.sum(axis, keepdims=True)
+    # ReduceSum adds in an order that depends on the batch's size, and so would the last bit of each result.
+    return powers / powers.op("CumSum", axis).take([-1], axis)
 
 
 def _replace(model: onnx.ModelProto, position: int, form: Callable[[Tensor, int], Tensor], axis: int) -> None:
