@@ -1,6 +1,7 @@
 import io
 import struct
 import sys
+import tracemalloc
 import zlib
 
 import cv2
@@ -169,6 +170,19 @@ def test_oversize_is_refused_from_the_header(monkeypatch):
     for data in (png_claiming(60000, 60000), jpeg_claiming(60000, 60000)):
         with pytest.raises(SourceError, match=r"60000x60000.*268,435,456"):
             decode_image(data)
+
+
+@pytest.mark.parametrize("claiming", [png_claiming, jpeg_claiming])
+def test_an_oversize_file_is_not_read_into_memory(tmp_path, claiming):
+    with (path := tmp_path / "huge").open("wb") as file:
+        file.write(claiming(60000, 60000))
+        file.truncate(2**27)
+    tracemalloc.start()
+    with pytest.raises(SourceError, match="60000x60000"):
+        read_image(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**24
 
 
 @pytest.mark.filterwarnings("error")

@@ -14,7 +14,7 @@ from vision_trt.errors import InputError, MissingDependencyError, SourceError, i
 from vision_trt.frames import Picture
 from vision_trt.media.addresses import printable
 from vision_trt.media.gpu_picture import gpu_picture, gpu_stack
-from vision_trt.media.jpeg_header import jpeg_header
+from vision_trt.media.jpeg_header import jpeg_size
 from vision_trt.media.pixels import ArrayPicture, check_size, pil_pixels, plain_pixels
 from vision_trt.runtime.gpu.interop import is_on_gpu
 
@@ -137,23 +137,22 @@ def _decode(file: BinaryIO, name: str) -> Picture:
 def stated_size(data: bytes) -> tuple[int, int]:
     """The width and height in a file's header, or zeros if it has none that can be read."""
     try:
-        return _header(data, str(image_format(data[:32])))[1]
+        return _header(io.BytesIO(data), str(image_format(data[:32])))[1]
     except Exception:  # decoding fails on the same header, and says why
         return 0, 0
 
 
-def _header(data: bytes, kind: str) -> tuple[Any, tuple[int, int], int]:
-    """The opened image, if a library has read the header; the size; and where the header ends."""
+def _header(file: BinaryIO, kind: str) -> tuple[Any, tuple[int, int]]:
+    """The opened image, if a library has read the header, and the size."""
     from PIL import Image
 
     if kind == "JPEG":
-        return None, *jpeg_header(data)
-    file = io.BytesIO(data)
+        return None, jpeg_size(file)
     if kind == "HEIF":
         image = import_extra("pillow_heif", "heic", "Reading HEIC").open_heif(file, bgr_mode=True)
     else:  # not Image.open, which warns of and refuses sizes below our limit
         image = Image.OPEN[kind][0](file, "")
-    return image, image.size, file.tell()
+    return image, image.size
 
 
 def _pixels(file: BinaryIO) -> Array:
@@ -161,13 +160,15 @@ def _pixels(file: BinaryIO) -> Array:
     if kind is None:
         raise InputError("It is not an image in a known format; give JPEG, PNG, TIFF, WebP or the like.")
     file.seek(0)
-    data = file.read()
-    image, size, header_end = _header(data, kind)
+    image, size = _header(file, kind)
     check_size(*size)
     if kind == "HEIF":
         return plain_pixels(np.array(image))
     if kind in _PILLOW_FORMATS:
         return pil_pixels(image)
+    header_end = file.tell()
+    file.seek(0)
+    data = file.read()
     if data.rfind(_OPENCV_FORMATS[kind], header_end) < 0:  # OpenCV 4 would fill the rest with gray
         raise EOFError("no end mark")
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
