@@ -75,6 +75,8 @@ def read_network(path: PathLike) -> Network:
         raise ModelError(
             f"{name} is a PyTorch checkpoint. Export it first: yolo export model={name} format=onnx"
         )
+    if suffix == ".safetensors":
+        raise ModelError(f"{name} holds bare weights, as an extractor's file does. Give an ONNX export.")
     if suffix != ".onnx" and data[4:6] == b'{"':
         return _ultralytics_engine(data, name)
     if suffix != ".onnx" and data[0] != 0x08:  # ONNX starts with its first field, the IR version

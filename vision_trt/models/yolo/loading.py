@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 
 def load_detector(path: Path, device: str, request: Request) -> tuple[list[Network], Description]:
     """One fused graph or engine, or a chain around a prebuilt engine."""
-    if path.suffix.lower() == ".safetensors":
-        raise ModelError(
-            f"{path} holds bare weights, as an extractor's file does. Give a detector's ONNX export."
-        )
     is_darknet = path.suffix.lower() == ".cfg"
     network = _darknet_files(path) if is_darknet else read_network(path)
     if "family" in network.metadata:
