@@ -76,6 +76,14 @@ def test_the_command_gives_the_files_summary_and_status_of_a_local_run(nodes, cl
     assert not [name for name in tree() if "/." in f"/{name}"]
 
 
+def test_keypoints_gives_the_file_of_a_local_run(nodes, cli):
+    cv2.imwrite("mask.png", scene() * 0 + 255)
+    command = f"keypoints {' '.join(SOURCES)} -m superpoint-lite --mask mask.png"
+    assert cli(f"{command} -o local.jsonl")[0] == cli(f"{command} -o ray.jsonl --ray {nodes.address}")[0] == 0
+    written = Path("ray.jsonl").read_bytes()
+    assert written == Path("local.jsonl").read_bytes() and b'"keypoints":[[' in written
+
+
 def test_a_node_killed_in_mid_video_costs_no_result_and_repeats_none(nodes):
     doomed = nodes.second.node_id
 

@@ -1,4 +1,4 @@
-"""Forms of Softmax that give the same answers and suit a CPU. TensorRT fuses the plain one."""
+"""Forms of Softmax that give the same answers and suit a CPU. TensorRT gets the plain one."""
 
 from collections.abc import Callable
 
